@@ -7,7 +7,8 @@ import pytest
 import yaml
 
 import guard_defaults
-from guard_defaults.api import crd, names
+from guard_defaults import crd
+from guard_defaults.api import names
 from tests.support import chart_docs
 from tests.support.api import ref
 from tests.support.chart import CONFIGURATIONS, CRD, Pod, Release, collect_garbage
@@ -65,7 +66,7 @@ def collector(sandbox):
 def older(sandbox, tmp_path):
     """The chart of an earlier release, and the environment that runs its operator."""
     package = shutil.copytree(Path(guard_defaults.__file__).parent, tmp_path / "guard_defaults")
-    module = package / "api" / "crd.py"
+    module = package / "crd.py"
     module.write_text(module.read_text() + OLDER)
     scope = {"definition": crd.definition}
     exec(OLDER, scope)

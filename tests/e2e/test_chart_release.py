@@ -7,7 +7,7 @@ import re
 import pytest
 import yaml
 
-from guard_defaults.controller import pki
+from guard_defaults.controller.certificates import pki
 from guard_defaults.sandbox.knative import stand_in
 from tests.support import chart_docs
 from tests.support.api import Refused, ref

@@ -5,7 +5,7 @@ import ssl
 
 import pytest
 
-from guard_defaults.controller import pki
+from guard_defaults.controller.certificates import pki
 from guard_defaults.sandbox.operator import Operator
 from tests.support.api import ref
 from tests.support.forwarder import Forwarder

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from guard_defaults.api import crd
+from guard_defaults import crd
 from tests.support.api import Refused, ref
 from tests.support.objects import (
     ACTIVATE,

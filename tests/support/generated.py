@@ -4,7 +4,8 @@ import json
 
 import yaml
 
-from guard_defaults.api import crd, names
+from guard_defaults import crd
+from guard_defaults.api import names
 from tests.support import chart_render, chart_schema, chart_values
 from tests.support.objects import ROOT
 

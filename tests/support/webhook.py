@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import jsonpatch
 
-from guard_defaults.controller import pki
+from guard_defaults.controller.certificates import pki
 from tests.support.api import ref
 from tests.support.objects import service
 from tests.support.waiting import eventually

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from guard_defaults.api import crd
+from guard_defaults import crd
 from tests.support.generated import FILES
 from tests.support.objects import ROOT
 

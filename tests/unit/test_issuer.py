@@ -2,8 +2,8 @@ import pytest
 
 from guard_defaults.cli.parser import build
 from guard_defaults.cli.run import options_of
-from guard_defaults.controller import pki
-from guard_defaults.controller.issuer import renewed
+from guard_defaults.controller.certificates import pki
+from guard_defaults.controller.certificates.issuer import renewed
 
 
 def options(*flags):

@@ -1,6 +1,6 @@
 import pytest
 
-from guard_defaults.controller.prerequisites import Setup, Unreadable, verdict
+from guard_defaults.controller.status.prerequisites import Setup, Unreadable, verdict
 from tests.support.deciding import policy_set
 
 GUARD = {"guard": {"enabled": True}}

@@ -11,7 +11,7 @@ from guard_defaults.api.names import Object
 from guard_defaults.hooks import Hook, Refusal, Request, User
 from guard_defaults.policy import edits, workloads, writes
 from guard_defaults.policy.enforcement import new_violations
-from guard_defaults.policy.workloads import TEMPLATE, get, pod_of, put
+from guard_defaults.policy.workloads import TEMPLATE, get, pod_template_of, put
 
 
 class HookError(Exception):
@@ -57,7 +57,9 @@ class HookLink:
             return
         try:
             if review.has_template:
-                pod_of(edited)  # Before our note goes in, which would cover a malformed one up.
+                pod_template_of(
+                    edited
+                )  # Before our note goes in, which would cover a malformed one up.
                 edited = _without_unwanted_revision(review, edited)
             if review.has_template or review.is_revision:
                 await self._keep_enforce(review, edited)
@@ -94,7 +96,9 @@ class HookLink:
     async def _keep_enforce(self, review: Review, edited: Object) -> None:
         """The validating step would catch this too, but it skips Knative's controller."""
         resolution = await self._resolve(review.namespace, review.object, review.old)
-        if broken := new_violations(resolution, pod_of(review.object), pod_of(edited)):
+        if broken := new_violations(
+            resolution, pod_template_of(review.object), pod_template_of(edited)
+        ):
             raise HookError(self._name, "broke an enforced value", str(broken[0]))
 
 

@@ -1,7 +1,7 @@
 """Rules on single strings, each stated once for the CRD (CEL) and for Python."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from guard_defaults.api import durations
@@ -11,9 +11,16 @@ from guard_defaults.api.qpoptions import DISABLE, ENABLE
 class Rule(NamedTuple):
     message: str
     """What is wrong and what to do. It follows the quoted text."""
-    cel: Callable[[str], str]
-    """Given an expression for the text, one that is true when the rule holds."""
-    holds: Callable[[str], object]
+    pattern: str
+    forbidden: bool = False
+    """The text must not match the pattern."""
+    least_seconds: int = 0
+    """The text is a duration, and lasts this long."""
+
+    def holds(self, text: str) -> bool:
+        if self.least_seconds:
+            return (durations.seconds(text) or 0) >= self.least_seconds
+        return bool(re.fullmatch(self.pattern, text)) != self.forbidden
 
 
 def first_broken(rules: Iterable[Rule], text: str) -> Rule | None:
@@ -21,22 +28,16 @@ def first_broken(rules: Iterable[Rule], text: str) -> Rule | None:
 
 
 def _matches(pattern: str, message: str) -> Rule:
-    return Rule(
-        message, lambda x: f"{x}.matches(r'^(?:{pattern})$')", re.compile(pattern).fullmatch
-    )
+    return Rule(message, pattern)
 
 
 def _avoids(pattern: str, message: str) -> Rule:
-    rule = _matches(pattern, message)
-    return Rule(message, lambda x: f"!{rule.cel(x)}", lambda text: not rule.holds(text))
+    return Rule(message, pattern, forbidden=True)
 
 
 def _lasts(least: int, otherwise: str) -> Rule:
-    return Rule(
-        f"is out of range: under {least}s, {otherwise}",
-        lambda x: f"!{_DURATION.cel(x)} || duration({x}) >= duration('{least}s')",
-        lambda text: (durations.seconds(text) or 0) >= least,
-    )
+    message = f"is out of range: under {least}s, {otherwise}"
+    return Rule(message, durations.PATTERN, least_seconds=least)
 
 
 def _qualified_name(letters: str, message: str) -> tuple[Rule, ...]:

@@ -1,4 +1,4 @@
-"""Putting other people's text into messages and expressions, as text."""
+"""Putting other people's text into messages, as text."""
 
 import json
 
@@ -17,8 +17,3 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-
-
-def cel_string(text: str) -> str:
-    """A CEL string literal. JSON's escapes are CEL's too, except for surrogate pairs."""
-    return json.dumps(text, ensure_ascii=False)

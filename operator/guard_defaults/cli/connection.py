@@ -10,11 +10,11 @@ from typing import TypeVar
 from guard_defaults.api import names
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.cli import output
-from guard_defaults.cli.situation import USUALLY_EXCLUDED, Situation
 from guard_defaults.cluster import survey
 from guard_defaults.cluster.catalog import Checked, active
 from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.policy.policies import PolicySet
+from guard_defaults.policy.situation import USUALLY_EXCLUDED, Situation
 
 _T = TypeVar("_T")
 

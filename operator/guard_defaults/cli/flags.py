@@ -4,6 +4,7 @@ import argparse
 import re
 
 from guard_defaults.api import dns, durations
+from guard_defaults.cli import connection_flags
 
 INCLUDABLE = ("tags", "split-traffic", "unready")
 
@@ -13,7 +14,7 @@ _Parser = argparse.ArgumentParser
 
 def preview(parser: _Parser) -> None:
     _files(parser, "the workloads")
-    _policies(parser, "use these policies and no cluster")
+    add_policies(parser, "use these policies and no cluster")
     parser.add_argument(
         "--hook",
         dest="hooks",
@@ -23,21 +24,14 @@ def preview(parser: _Parser) -> None:
         help="run this installed hook too; repeat it for several, in order",
     )
     _namespace(parser, "for objects that name none (default: the context's, or `default`)")
-    _connection(parser)
-    _output(parser, "table", "json", "yaml", note="; json and yaml print the objects")
+    connection_flags.add(parser)
+    add_output(parser, "table", "json", "yaml", note="; json and yaml print the objects")
 
 
 def validate(parser: _Parser) -> None:
     _files(parser, "the policies")
     parser.add_argument("--strict", action="store_true", help="exit 1 on warnings too")
-    _output(parser, "table", "json", "yaml")
-
-
-def report(parser: _Parser) -> None:
-    _policies(parser, "report as if these were applied; implies -A unless -n is given")
-    _recursive(parser)
-    _scope(parser)
-    _output(parser, "table", "json", "yaml")
+    add_output(parser, "table", "json", "yaml")
 
 
 def rollout(parser: _Parser) -> None:
@@ -69,8 +63,8 @@ def rollout(parser: _Parser) -> None:
         help="how long a new Revision may take to be Ready (default: 10m)",
     )
     add("--no-wait", dest="wait", action="store_false", help="do not wait for new Revisions")
-    _scope(parser)
-    _output(parser, "table", "json", "yaml")
+    add_scope(parser)
+    add_output(parser, "table", "json", "yaml")
 
 
 def import_(parser: _Parser) -> None:
@@ -80,13 +74,13 @@ def import_(parser: _Parser) -> None:
     add = parser.add_argument
     add("--required-apis", metavar="JSON", help="Gatekeeper's requires-sync-data value")
     add("--name", default="cluster", help="the policy's name (default: cluster)")
-    _recursive(parser)
-    _output(parser, "yaml", "json")
+    add_recursive(parser)
+    add_output(parser, "yaml", "json")
 
 
 def _files(parser: _Parser, what: str) -> None:
     _filenames(parser, what, required=True)
-    _recursive(parser)
+    add_recursive(parser)
 
 
 def _filenames(parser: argparse._ActionsContainer, what: str, required: bool) -> None:
@@ -102,11 +96,11 @@ def _filenames(parser: argparse._ActionsContainer, what: str, required: bool) ->
     )
 
 
-def _policies(parser: _Parser, text: str) -> None:
+def add_policies(parser: _Parser, text: str) -> None:
     parser.add_argument("--policies", action="extend", nargs="+", metavar="FILE", help=text)
 
 
-def _recursive(parser: _Parser) -> None:
+def add_recursive(parser: _Parser) -> None:
     parser.add_argument("-R", "--recursive", action="store_true", help="read subfolders too")
 
 
@@ -114,19 +108,14 @@ def _namespace(parser: _Parser, text: str) -> None:
     parser.add_argument("-n", "--namespace", type=_namespace_name, metavar="NAME", help=text)
 
 
-def _scope(parser: _Parser) -> None:
+def add_scope(parser: _Parser) -> None:
     _namespace(parser, "the namespace (default: the context's)")
     parser.add_argument("-A", "--all-namespaces", action="store_true", help="every namespace")
     parser.add_argument("-l", "--selector", metavar="LABELS", help="such as tier=web,env!=test")
-    _connection(parser)
+    connection_flags.add(parser)
 
 
-def _connection(parser: _Parser) -> None:
-    parser.add_argument("--kubeconfig", metavar="FILE", help="instead of KUBECONFIG")
-    parser.add_argument("--context", metavar="NAME", help="the kubeconfig context to use")
-
-
-def _output(parser: _Parser, *forms: str, note: str = "") -> None:
+def add_output(parser: _Parser, *forms: str, note: str = "") -> None:
     text = f"default: {forms[0]}{note}"
     parser.add_argument("-o", "--output", choices=forms, default=forms[0], help=text)
 

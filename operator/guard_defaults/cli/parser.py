@@ -3,7 +3,9 @@
 import argparse
 
 from guard_defaults import __version__
-from guard_defaults.cli import flags, run_flags
+from guard_defaults.cli import flags
+from guard_defaults.cli.report import flags as report_flags
+from guard_defaults.controller.runtime import flags as run_flags
 
 
 def build() -> argparse.ArgumentParser:
@@ -24,7 +26,8 @@ def build() -> argparse.ArgumentParser:
     summary = "show what workloads in files would get, and why"
     flags.preview(command("preview", summary, "preview.command"))
     flags.validate(command("validate", "check policy files, with no cluster"))
-    flags.report(command("report", "show how the cluster's workloads stand to the policies"))
+    summary = "show how the cluster's workloads stand to the policies"
+    report_flags.add(command("report", summary, "report.command"))
     summary = "bring outdated Services up to date, with one new Revision each"
     flags.rollout(command("rollout", summary, "rollout.command"))
     flags.import_(command("import", "print a policy made from older settings", "importing"))

@@ -7,8 +7,8 @@ import uvloop
 
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.cluster.client import ApiError, Cluster
-from guard_defaults.controller import logs, process
-from guard_defaults.controller.options import Options
+from guard_defaults.controller.runtime import logs, process
+from guard_defaults.controller.runtime.options import Options
 
 
 def main(arguments: argparse.Namespace) -> int:

@@ -28,6 +28,7 @@ POLICIES = Resource(names.GROUP, names.VERSION, names.PLURAL, names.KIND)
 SERVICES = Resource(names.SERVING, "v1", "services", "Service")
 CONFIGURATIONS = Resource(names.SERVING, "v1", "configurations", "Configuration")
 REVISIONS = Resource(names.SERVING, "v1", "revisions", "Revision")
+ROUTES = Resource(names.SERVING, "v1", "routes", "Route")
 
 CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap")
 CORE_SERVICES = Resource("", "v1", "services", "Service")

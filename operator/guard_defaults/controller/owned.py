@@ -3,7 +3,7 @@
 from guard_defaults.api.names import LABELS, Object
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.resources import CLUSTER_ROLES, Resource
-from guard_defaults.controller.options import Options
+from guard_defaults.controller.runtime.options import Options
 
 
 async def skeleton(cluster: Cluster, options: Options, resource: Resource, name: str) -> Object:

@@ -10,9 +10,9 @@ from guard_defaults.api.text import quoted
 from guard_defaults.policy import record, shorthand
 from guard_defaults.policy.enforcement import TOKEN, Violation, violations
 from guard_defaults.policy.policies import Resolution
-from guard_defaults.policy.record import Entry
+from guard_defaults.policy.record import Entry, FromPolicy, Source
 from guard_defaults.policy.settings import Settings, has, is_active, settings_of
-from guard_defaults.policy.workloads import Annotations, Pod
+from guard_defaults.policy.workloads import Annotations, PodTemplate
 
 MAX_ANNOTATION_BYTES = 256 * 1024
 
@@ -34,7 +34,7 @@ class Decision:
         return [*self.errors, *map(str, self.violations)]
 
 
-def decide(resolution: Resolution, users: Pod) -> Decision:
+def decide(resolution: Resolution, users: PodTemplate) -> Decision:
     settings = settings_of(users.annotations)
     expansion = shorthand.expand(users.annotations, settings)
     warnings = [*expansion.warnings, *_idle_activations(settings)]
@@ -42,10 +42,12 @@ def decide(resolution: Resolution, users: Pod) -> Decision:
     added = {key: entry for key, entry in expansion.options.items() if key not in settings}
     for key, policy in resolution.winners.items():
         if key not in settings and key not in added:
-            added[key] = Entry(policy.annotations[key], policy.name)
+            added[key] = Entry(policy.annotations[key], FromPolicy(policy.name))
     settings |= {key: {key: entry.value} for key, entry in added.items()}
 
-    activators = {key: policy.name for key, policy in resolution.activations.items()}
+    activators: dict[str, Source] = {
+        key: FromPolicy(policy.name) for key, policy in resolution.activations.items()
+    }
     if (own := expansion.options.get(GUARD_ACTIVATE)) and own.value == qpoptions.ENABLE:
         activators.setdefault(GUARD_ACTIVATE, own.source)
     active = {key: source for key, source in activators.items() if is_active(settings, key)}
@@ -55,7 +57,7 @@ def decide(resolution: Resolution, users: Pod) -> Decision:
     values = {**users.annotations, **{key: entry.value for key, entry in added.items()}}
     found = [
         _in_users_terms(violation, added, users.annotations)
-        for violation in violations(resolution, Pod(values, users.has_token))
+        for violation in violations(resolution, PodTemplate(values, users.has_token))
         # Pod info is absent only beside a refused activation, and comes once that is mended.
         if violation.found
     ]
@@ -76,7 +78,7 @@ def decide(resolution: Resolution, users: Pod) -> Decision:
     return Decision(values, added, annotations, found, errors, warnings)
 
 
-def audit(resolution: Resolution, users: Pod, decision: Decision) -> Iterator[str]:
+def audit(resolution: Resolution, users: PodTemplate, decision: Decision) -> Iterator[str]:
     """A warning for each thing that an Audit policy would do under Enforce."""
     for name, trial in resolution.trials.items():
         enforced, actual = decide(trial, users), settings_of(decision.values)

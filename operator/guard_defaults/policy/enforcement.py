@@ -7,7 +7,7 @@ from guard_defaults.api.qpoptions import GUARD_ACTIVATE
 from guard_defaults.api.text import quoted
 from guard_defaults.policy.policies import Resolution
 from guard_defaults.policy.settings import differing, settings_of
-from guard_defaults.policy.workloads import Pod
+from guard_defaults.policy.workloads import PodTemplate
 
 TOKEN = "automountServiceAccountToken"
 
@@ -34,7 +34,7 @@ class Violation(NamedTuple):
         return f'GuardDefaults "{self.policy}" enforces {self.detail}, or ask for an exemption'
 
 
-def violations(resolution: Resolution, pod: Pod) -> list[Violation]:
+def violations(resolution: Resolution, pod: PodTemplate) -> list[Violation]:
     if not resolution.enforced:
         return []
     wanted = {key: (policy, policy.annotations[key]) for key, policy in resolution.enforced.items()}
@@ -53,7 +53,9 @@ def violations(resolution: Resolution, pod: Pod) -> list[Violation]:
     return found
 
 
-def new_violations(resolution: Resolution, before: Pod, after: Pod) -> list[Violation]:
+def new_violations(
+    resolution: Resolution, before: PodTemplate, after: PodTemplate
+) -> list[Violation]:
     """What an edit makes worse. To take off a wrong value is no worse."""
     earlier = violations(resolution, before)
     broken = {violation.key for violation in earlier}

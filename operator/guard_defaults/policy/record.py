@@ -14,10 +14,20 @@ _LONGEST_PLAIN = 32
 _LONGEST_CACHED = 2048
 
 
+class FromPolicy(str):
+    """The name of the policy that gave a value."""
+
+
+class FromAnnotation(str):
+    """The key of the user's own `guard.knative.dev/*` annotation that a value was made of."""
+
+
+Source = FromPolicy | FromAnnotation
+
+
 class Entry(NamedTuple):
     value: str
-    source: str
-    """The name of a policy, or the key of the user's own `guard.knative.dev/*` annotation."""
+    source: Source
 
 
 Record = Mapping[str, Entry]
@@ -49,7 +59,7 @@ def _parse(text: str) -> Record | None:
         match json.loads(text):
             case {"v": 1, "by": dict(sources)}:
                 return {
-                    key: Entry(value, source)
+                    key: Entry(value, _source(source))
                     for source, values in sources.items()
                     for key, value in values.items()
                     if isinstance(value, str) and _could_be_ours(key)
@@ -61,6 +71,11 @@ def _parse(text: str) -> Record | None:
 
 # Most templates in a cluster carry one of a few records.
 _parse_cached = lru_cache(256)(_parse)
+
+
+def _source(text: str) -> Source:
+    """The format tells the two apart by a slash, which no policy's name can have."""
+    return FromAnnotation(text) if "/" in text else FromPolicy(text)
 
 
 def _could_be_ours(key: str) -> bool:

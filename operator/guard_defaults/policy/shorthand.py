@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from guard_defaults.api import qpoptions, rules
 from guard_defaults.api.text import quoted
-from guard_defaults.policy.record import Entry
+from guard_defaults.policy.record import Entry, FromAnnotation
 from guard_defaults.policy.settings import Settings, differing, same_value
 from guard_defaults.policy.workloads import Annotations
 
@@ -42,7 +42,7 @@ def expand(annotations: Annotations, settings: Settings) -> Expansion:
             if broken := rules.first_broken(rules.GUARD_OPTIONS.get(short, ()), given):
                 result.warnings.append(f"{said} {broken.message}")
 
-        first = result.options.setdefault(option, Entry(value, key))
+        first = result.options.setdefault(option, Entry(value, FromAnnotation(key)))
         against = differing(settings, option, value)
         if not same_value(option, first.value, value):
             against.append((first.source, annotations[first.source]))

@@ -4,12 +4,18 @@ import sys
 from typing import Literal, NamedTuple, Self
 
 from guard_defaults.api.names import RECORD, Object
-from guard_defaults.policy import record, shorthand
+from guard_defaults.policy import record
 from guard_defaults.policy.decision import Decision, decide
 from guard_defaults.policy.ownership import users_annotations
 from guard_defaults.policy.policies import Policy, Resolution
 from guard_defaults.policy.settings import differing, has, settings_of
-from guard_defaults.policy.workloads import Annotations, Pod, get, owned_by_service, pod_of
+from guard_defaults.policy.workloads import (
+    Annotations,
+    PodTemplate,
+    get,
+    owned_by_service,
+    pod_template_of,
+)
 from guard_defaults.policy.writes import values_of
 
 State = Literal["violating", "outdated", "overridden", "current", "unmatched"]
@@ -18,20 +24,20 @@ State = Literal["violating", "outdated", "overridden", "current", "unmatched"]
 class Stored(NamedTuple):
     """All that its standing needs of a stored template."""
 
-    users: Pod
+    users: PodTemplate
     ours: record.Record
     """What we added, with the whole values."""
 
     @classmethod
     def of(cls, obj: Object) -> Self:
-        pod, users = pod_of(obj), users_annotations(obj)
+        pod, users = pod_template_of(obj), users_annotations(obj)
         recorded = record.read(pod.annotations.get(RECORD)) or {}
         ours = {
             sys.intern(key): record.Entry(value, recorded[key].source)
             for key, value in values_of(obj).items()
             if key not in users
         }
-        return cls(Pod(users, pod.has_token), ours)
+        return cls(PodTemplate(users, pod.has_token), ours)
 
     @property
     def values(self) -> Annotations:
@@ -47,7 +53,7 @@ class Change(NamedTuple):
 
     @property
     def sources(self) -> set[str]:
-        return {entry.source for entry in (self.before, self.after) if entry}
+        return {str(entry.source) for entry in (self.before, self.after) if entry}
 
 
 class Standing(NamedTuple):
@@ -72,9 +78,9 @@ def standing(resolution: Resolution, stored: Stored) -> Standing:
         by_policy[policy.name] = _state(policy, trial, _changes(stored, trial))
     # A value must show under the policy that gave it, even if that no longer selects the workload.
     for change in changes:
-        source = change.before.source if change.before else shorthand.PREFIX
-        if "/" not in source and by_policy.get(source) != "violating":
-            by_policy[source] = "outdated"
+        source = change.before.source if change.before else None
+        if isinstance(source, record.FromPolicy) and by_policy.get(source) != "violating":
+            by_policy[str(source)] = "outdated"
 
     state: State
     in_force = {by_policy[p.name] for p in resolution.matched if p.mode != "Audit"}

@@ -12,7 +12,7 @@ TEMPLATE = ("spec", "template")
 TEMPLATE_ANNOTATIONS = (*TEMPLATE, "metadata", "annotations")
 
 
-class Pod(NamedTuple):
+class PodTemplate(NamedTuple):
     """What an extension depends on, from a template or a Revision."""
 
     annotations: Annotations
@@ -68,11 +68,11 @@ def template_annotations(obj: Object) -> dict[str, str]:
     return strings(obj, *TEMPLATE_ANNOTATIONS)
 
 
-def pod_of(obj: Object) -> Pod:
+def pod_template_of(obj: Object) -> PodTemplate:
     """The pod that a Service, Configuration or Revision asks for."""
     path = () if obj.get("kind") == "Revision" else TEMPLATE
     token = get(obj, *path, "spec", "automountServiceAccountToken")
-    return Pod(strings(obj, *path, "metadata", "annotations"), token is not False)
+    return PodTemplate(strings(obj, *path, "metadata", "annotations"), token is not False)
 
 
 def has_template(obj: Object) -> bool:

@@ -12,9 +12,9 @@ from guard_defaults.policy.policies import Resolution
 from guard_defaults.policy.workloads import (
     TEMPLATE,
     TEMPLATE_ANNOTATIONS,
-    Pod,
+    PodTemplate,
     get,
-    pod_of,
+    pod_template_of,
     put,
     template_annotations,
 )
@@ -50,12 +50,14 @@ def default(resolution: Resolution, obj: Object, stored: Object | None) -> Outco
 
 def check(resolution: Resolution, obj: Object, stored: Object | None) -> Outcome:
     """The validating step: Enforce, on the values that would be stored."""
-    pod = pod_of(obj)
+    pod = pod_template_of(obj)
     if obj.get("kind") != "Revision":
         if not workloads.has_template(obj) or (stored is not None and _same_template(obj, stored)):
             return Outcome(obj)
     elif stored is not None:
-        return Outcome(obj, [str(v) for v in new_violations(resolution, pod_of(stored), pod)])
+        return Outcome(
+            obj, [str(v) for v in new_violations(resolution, pod_template_of(stored), pod)]
+        )
     return Outcome(obj, [str(violation) for violation in violations(resolution, pod)])
 
 
@@ -90,8 +92,8 @@ def values_of(obj: Object) -> dict[str, str]:
 
 
 def _deploy(resolution: Resolution, obj: Object, stored: Object | None) -> Outcome:
-    asked = pod_of(obj)
-    users = Pod(users_annotations(obj, stored), asked.has_token)
+    asked = pod_template_of(obj)
+    users = PodTemplate(users_annotations(obj, stored), asked.has_token)
     decision = decide(resolution, users)
     annotations = decision.annotations
     if HOOKED in asked.annotations:
@@ -136,7 +138,7 @@ def _could_become(obj: Object, stored: Object) -> bool:
     obj = edits.aligned(obj, stored)
     return (
         users_annotations(obj, stored).items() <= template_annotations(stored).items()
-        and pod_of(obj).has_token == pod_of(stored).has_token
+        and pod_template_of(obj).has_token == pod_template_of(stored).has_token
         and _within(_frame(obj), _frame(stored))
     )
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self
 
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.controller import pki
+from guard_defaults.controller.certificates import pki
 from guard_defaults.sandbox import binaries, knative
 from guard_defaults.sandbox.processes import LOOPBACK, Process, free_port
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from guard_defaults.api import crd, names
+from guard_defaults import crd
+from guard_defaults.api import names
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.models import Spec
 from guard_defaults.api.text import quoted

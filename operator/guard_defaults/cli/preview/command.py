@@ -16,8 +16,8 @@ from guard_defaults.cli.output import Word, counted
 from guard_defaults.cli.preview import explanation
 from guard_defaults.cli.preview.simulation import Result, Simulation
 from guard_defaults.cli.preview.subjects import Subject, namespaces, subjects
-from guard_defaults.cli.situation import Situation
 from guard_defaults.policy.policies import Policy, PolicySet
+from guard_defaults.policy.situation import Situation
 from guard_defaults.policy.workloads import labels_of
 
 

@@ -11,12 +11,12 @@ from guard_defaults.cli import output
 from guard_defaults.cli.files.shapes import name_of
 from guard_defaults.cli.output import Word
 from guard_defaults.cli.preview.simulation import Result
-from guard_defaults.cli.situation import Situation
 from guard_defaults.policy import workloads
 from guard_defaults.policy.policies import Policy, Resolution
-from guard_defaults.policy.record import Entry
+from guard_defaults.policy.record import Entry, FromAnnotation
 from guard_defaults.policy.selectors import Labels
 from guard_defaults.policy.settings import same_value
+from guard_defaults.policy.situation import Situation
 from guard_defaults.policy.standing import Standing, Stored, standing
 from guard_defaults.policy.workloads import TEMPLATE_ANNOTATIONS, put
 
@@ -94,13 +94,13 @@ def _rows(
         if key in pending:
             why.append(_next_deploy(pending[key]))
         elif key in values and key not in refused:
-            source = now.decision.added.get(key, Entry("", "")).source
+            source = entry.source if (entry := now.decision.added.get(key)) else ""
             why += _rivals(option, values[key], source, resolution)
         yield key, quoted(values[key], 60) if key in values else "-", "; ".join(why)
 
 
 def _origin(key: str, entry: Entry, resolution: Resolution) -> str:
-    if "/" in entry.source:
+    if isinstance(entry.source, FromAnnotation):
         return f"from the user's {entry.source}"
     policy = next(policy for policy in resolution.matched if policy.name == entry.source)
     needed = ", as an extension needs it" if key == POD_INFO else ""

@@ -12,9 +12,9 @@ from guard_defaults.api.names import Object
 from guard_defaults.cli.preview import knative
 from guard_defaults.cli.preview.applying import applied, with_changes
 from guard_defaults.cli.preview.subjects import Subject
-from guard_defaults.cli.situation import Situation
 from guard_defaults.policy import workloads, writes
 from guard_defaults.policy.policies import Resolution
+from guard_defaults.policy.situation import Situation
 from guard_defaults.policy.workloads import TEMPLATE_ANNOTATIONS, get, put
 
 USER = "guard-defaults:preview"

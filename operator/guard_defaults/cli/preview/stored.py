@@ -10,10 +10,10 @@ from guard_defaults.api.names import Object
 from guard_defaults.cli import connection
 from guard_defaults.cli.preview.applying import applied
 from guard_defaults.cli.preview.subjects import Subject
-from guard_defaults.cli.situation import Situation
 from guard_defaults.cluster import resources, survey
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.resources import Resource
+from guard_defaults.policy.situation import Situation
 from guard_defaults.policy.workloads import get, labels_of
 
 _CALLS_AT_ONCE = 8

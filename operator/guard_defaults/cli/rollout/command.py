@@ -6,15 +6,16 @@ from typing import TextIO
 
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.text import quoted
-from guard_defaults.cli import connection, inventory, output
-from guard_defaults.cli.inventory import Scope
+from guard_defaults.cli import connection, output
 from guard_defaults.cli.main import INTERRUPTED
 from guard_defaults.cli.output import counted
 from guard_defaults.cli.rollout import display, plan
 from guard_defaults.cli.rollout.execution import Execution
 from guard_defaults.cli.rollout.plan import Step
-from guard_defaults.cluster import survey
+from guard_defaults.cli.scope import scope_of, situation_in, warn_of_idle
+from guard_defaults.cluster import inventory, survey
 from guard_defaults.cluster.client import Cluster
+from guard_defaults.cluster.inventory import Scope
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -52,10 +53,10 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 async def _plan(cluster: Cluster, arguments: argparse.Namespace) -> tuple[Scope, list[Step]]:
-    scope = inventory.scope_of(arguments, cluster)
+    scope = scope_of(arguments, cluster)
     policies, name = await survey.policies(cluster), arguments.from_policy
-    situation = await inventory.situation_in(cluster, scope, policies)
-    inventory.warn_of_idle(situation)
+    situation = await situation_in(cluster, scope, policies)
+    warn_of_idle(situation)
     steps = [
         step
         async for obj in inventory.stored_workloads(cluster, scope)

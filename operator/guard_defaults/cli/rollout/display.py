@@ -14,7 +14,7 @@ from rich.text import Text
 
 from guard_defaults.api.names import SERVING, Object
 from guard_defaults.api.text import printable
-from guard_defaults.cli import inventory, output
+from guard_defaults.cli import describing, output
 from guard_defaults.cli.output import Word, counted
 from guard_defaults.cli.rollout import services
 from guard_defaults.cli.rollout.plan import RESULTS, Step
@@ -91,7 +91,7 @@ def _counts(steps: Sequence[Step]) -> dict[str, int]:
 
 
 def _changes(step: Step) -> str:
-    return inventory.changes_in_words(step.standing.changes)
+    return describing.changes_in_words(step.standing.changes)
 
 
 def _outcome(step: Step) -> str:
@@ -101,11 +101,11 @@ def _outcome(step: Step) -> str:
 
 
 def _as_data(step: Step, arguments: argparse.Namespace) -> Object:
-    return inventory.identity(step.service) | {
+    return describing.identity(step.service) | {
         "result": step.result,
         "reasons": step.reasons,
         "message": step.message,
-        "changes": inventory.changes_as_data(step.standing.changes),
+        "changes": describing.changes_as_data(step.standing.changes),
         "revision": step.revision,
         "previousRevision": (step.mark and step.mark.previous) or None,
         "sendTrafficBack": _way_back(step, arguments),

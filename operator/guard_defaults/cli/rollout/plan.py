@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from guard_defaults.api.names import ROLLOUT, Object
-from guard_defaults.cli import flags, inventory
+from guard_defaults.cli import flags
 from guard_defaults.cli.rollout import services
 from guard_defaults.cli.rollout.services import Mark
-from guard_defaults.cli.situation import Situation
 from guard_defaults.policy import workloads
+from guard_defaults.policy.situation import Situation, assess
 from guard_defaults.policy.standing import Standing
 
 Result = Literal["planned", "requested", "ready", "failed", "skipped"]
@@ -40,7 +40,7 @@ def step_for(
     situation: Situation, obj: Object, policy: str | None, include: Collection[str]
 ) -> Step | None:
     """None for a workload that the rollout has no business with."""
-    standing = inventory.assess(situation, obj).standing
+    standing = assess(situation, obj).standing
     step = Step(obj, standing)
     if not standing.changes and (mark := Mark.of(obj)) and not services.ready_revision(obj, mark):
         step.mark, step.result, step.message = mark, "requested", "by an earlier run"

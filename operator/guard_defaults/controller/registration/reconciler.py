@@ -12,12 +12,13 @@ from guard_defaults.cluster.catalog import Catalog
 from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.loops import Signal, repeat
 from guard_defaults.cluster.mirror import Mirror
-from guard_defaults.controller import metrics, platforms
-from guard_defaults.controller.options import Options
+from guard_defaults.controller import metrics
+from guard_defaults.controller.certificates.keeper import Keeper
 from guard_defaults.controller.owned import skeleton
-from guard_defaults.controller.serving import Serving
+from guard_defaults.controller.registration import platforms
+from guard_defaults.controller.registration.webhooks import PROBE_WEBHOOK, Builder, Needs
+from guard_defaults.controller.runtime.options import Options
 from guard_defaults.controller.verdict import Verdict, false
-from guard_defaults.controller.webhooks import PROBE_WEBHOOK, Builder, Needs
 from guard_defaults.hooks import Hook
 from guard_defaults.policy.workloads import get
 
@@ -42,7 +43,7 @@ class Registration:
         options: Options,
         hooks: Sequence[Hook],
         catalog: Catalog,
-        serving: Serving,
+        keeper: Keeper,
         configurations: Mapping[Phase, Mirror[Object]],
     ) -> None:
         self.last: Registered | None = None
@@ -51,7 +52,7 @@ class Registration:
         self._options = options
         self._hooks = hooks
         self._catalog = catalog
-        self._serving = serving
+        self._keeper = keeper
         self._configurations = configurations
         self._written: dict[Phase, tuple[list[Object], object]] = {}
         self._reached = False
@@ -61,7 +62,7 @@ class Registration:
     def needs(self) -> Needs:
         policies = self._catalog.snapshot.policies
         return Needs(
-            ca_bundle=self._serving.bundle,
+            ca_bundle=self._keeper.bundle,
             reached=self._reached,
             writes=policies.writes,
             enforces=policies.enforces,
@@ -80,7 +81,7 @@ class Registration:
     async def run(self) -> NoReturn:
         self.last = None
         signals = [mirror.changed for mirror in self._configurations.values()]
-        signals += [self._catalog.changed, self._serving.changed, self._first_reached]
+        signals += [self._catalog.changed, self._keeper.changed, self._first_reached]
         await repeat("registering the webhooks", self._reconcile, *signals, every=5)
 
     async def _note_closed(self) -> None:
@@ -95,9 +96,9 @@ class Registration:
         needs = self.needs
         if not needs.ca_bundle:
             # Our own Secret is about to be made, but another's may never come.
-            if self._options.tls_secret and self._serving.problem:
+            if self._options.tls_secret and self._keeper.problem:
                 secret = f"Secret {self._options.namespace}/{self._options.secret}"
-                message = f"{secret} {self._serving.problem}; fix it, or whatever issues it"
+                message = f"{secret} {self._keeper.problem}; fix it, or whatever issues it"
                 self._publish(Registered(needs, problem=false("CertificateInvalid", message)))
             return
         try:

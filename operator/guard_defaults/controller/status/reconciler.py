@@ -13,10 +13,11 @@ from guard_defaults.cluster.catalog import Catalog, identity_of
 from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.loops import Signal, repeat
 from guard_defaults.cluster.resources import EVENTS, POLICIES
-from guard_defaults.controller import metrics, prerequisites
-from guard_defaults.controller.coverage import STATES, Coverage
-from guard_defaults.controller.probe import Probe
-from guard_defaults.controller.status import Facts, status_for
+from guard_defaults.controller import metrics
+from guard_defaults.controller.coverage.counter import STATES, Coverage
+from guard_defaults.controller.registration.probe import Probe
+from guard_defaults.controller.status import prerequisites
+from guard_defaults.controller.status.conditions import Facts, status_for
 
 _SETUP_SECONDS = 5
 _TRUTH = {"True": 1, "False": 0, "Unknown": -1}

@@ -2,11 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from guard_defaults.api import names
-from guard_defaults.api.names import NAMESPACE_NAME
+from guard_defaults.api.names import NAMESPACE_NAME, Object
+from guard_defaults.policy import workloads
 from guard_defaults.policy.policies import NOTHING, PolicySet, Resolution
 from guard_defaults.policy.selectors import Labels, Selector, Term
+from guard_defaults.policy.standing import Standing, Stored, standing
+from guard_defaults.policy.workloads import PodTemplate
 
 USUALLY_EXCLUDED = ("kube-system", names.KNATIVE_NAMESPACE, names.APP)
 USUALLY_REVIEWED = Selector((Term(NAMESPACE_NAME, "NotIn", frozenset(USUALLY_EXCLUDED)),))
@@ -39,3 +43,18 @@ class Situation:
         if self.exclusion(namespace):
             return NOTHING
         return self.policies.resolve(self.labels(namespace), labels)
+
+
+class Assessment(NamedTuple):
+    resolution: Resolution
+    standing: Standing
+    exclusion: str | None
+
+
+def assess(situation: Situation, obj: Object) -> Assessment:
+    namespace = obj["metadata"]["namespace"]
+    exclusion = situation.exclusion(namespace)
+    resolution = situation.resolve(namespace, workloads.labels_of(obj))
+    # No deploy changes an excluded template, not even to withdraw what we once added.
+    stored = Stored(PodTemplate({}, True), {}) if exclusion else Stored.of(obj)
+    return Assessment(resolution, standing(resolution, stored), exclusion)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from guard_defaults.api.names import Object
 from guard_defaults.api.status import MAX_CONFLICTS
 from guard_defaults.cluster.catalog import Checked, Snapshot
-from guard_defaults.controller import prerequisites
-from guard_defaults.controller.prerequisites import GUARD_WEBHOOK, Setup
+from guard_defaults.controller.status import prerequisites
+from guard_defaults.controller.status.prerequisites import GUARD_WEBHOOK, Setup
 from guard_defaults.controller.verdict import Verdict, false, true, unknown
 
 _LONGEST_MESSAGE = 4096

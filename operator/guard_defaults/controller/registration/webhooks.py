@@ -16,9 +16,10 @@ from guard_defaults.admission.server import PROBE_PREFIX
 from guard_defaults.api import names
 from guard_defaults.api.names import Object
 from guard_defaults.cluster import resources
-from guard_defaults.controller import conditions
-from guard_defaults.controller.options import Options
+from guard_defaults.controller.runtime.options import Options
 from guard_defaults.hooks import Hook
+from guard_defaults.policy.cel import match_conditions as conditions
+from guard_defaults.policy.cel.syntax import any_of, negated
 
 PROBE_WEBHOOK = f"probe.{names.GROUP}"
 
@@ -47,7 +48,7 @@ class Builder:
         self._hooks = [hook for hook in hooks if hook.mutates == (phase == "mutate")]
         self._closed = options.failure_policy if needs.reached else _OPEN
         self._by_controller = conditions.by_user(options.controller)
-        self._by_others = conditions.negated(self._by_controller)
+        self._by_others = negated(self._by_controller)
 
     def build(self) -> tuple[list[Object], str]:
         """The entries, and the path of the probe, which is different for any other entries."""
@@ -100,12 +101,12 @@ class Builder:
             if validating and not self._needs.enforces:
                 yield "deploys", {"may-deploy": conditions.MAY_DEPLOY}, self._closed
             # Open, since a traffic shift or a delete must work with the operator down.
-            yield "others", {"no-deploy": conditions.negated(conditions.MAY_DEPLOY)}, _OPEN
+            yield "others", {"no-deploy": negated(conditions.MAY_DEPLOY)}, _OPEN
         elif (group, resource) == (names.GROUP, names.PLURAL):
-            rest = {"same-spec": conditions.negated(conditions.SPEC_CHANGED)} if validating else {}
+            rest = {"same-spec": negated(conditions.SPEC_CHANGED)} if validating else {}
             yield "others", rest, _OPEN
         elif (group, resource) == (names.SERVING, "revisions") and validating:
-            rest = {"not-annotated": conditions.negated(conditions.ANNOTATIONS_CHANGED)}
+            rest = {"not-annotated": negated(conditions.ANNOTATIONS_CHANGED)}
             yield "users", rest if self._needs.enforces else {}, self._closed
         else:
             yield "users", {}, self._closed
@@ -120,7 +121,8 @@ class Builder:
             [hooks[0].resource],
             {operation for hook in hooks for operation in hook.operations},
         )
-        entry = self._entry(name, rule, tests | {"wanted": conditions.wanted_by(hooks)}, policy)
+        wanted = (conditions.write_of(h.operations, h.version, h.selector) for h in hooks)
+        entry = self._entry(name, rule, tests | {"wanted": any_of(dict.fromkeys(wanted))}, policy)
         # Our own namespace always: a hook on pods, say, must not keep us from starting.
         entry["namespaceSelector"] = _outside(self._options.excluded | {self._options.namespace})
         return entry

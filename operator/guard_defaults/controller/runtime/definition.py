@@ -3,7 +3,8 @@
 import logging
 from http import HTTPStatus
 
-from guard_defaults.api import crd, names
+from guard_defaults import crd
+from guard_defaults.api import names
 from guard_defaults.api.names import Object
 from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.resources import CRDS

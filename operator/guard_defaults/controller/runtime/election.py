@@ -18,8 +18,8 @@ from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.loops import repeat, until
 from guard_defaults.cluster.resources import LEASES
 from guard_defaults.controller import metrics
-from guard_defaults.controller.options import Options
 from guard_defaults.controller.owned import skeleton
+from guard_defaults.controller.runtime.options import Options
 
 # The periods of Kubernetes' own controllers.
 _DURATION = 15

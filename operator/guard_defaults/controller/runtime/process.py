@@ -15,10 +15,10 @@ from guard_defaults.cluster import discovery
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.loops import until
 from guard_defaults.cluster.resources import POLICIES
-from guard_defaults.controller import definition, health, preflight
-from guard_defaults.controller.election import Election
-from guard_defaults.controller.options import Options
-from guard_defaults.controller.replica import Replica
+from guard_defaults.controller.runtime import definition, health, preflight
+from guard_defaults.controller.runtime.election import Election
+from guard_defaults.controller.runtime.options import Options
+from guard_defaults.controller.runtime.replica import Replica
 
 log = logging.getLogger(__name__)
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from guard_defaults.api.names import Object
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.resources import SECRETS
-from guard_defaults.controller import pki
-from guard_defaults.controller.options import Options
+from guard_defaults.controller.certificates import pki
 from guard_defaults.controller.owned import skeleton
+from guard_defaults.controller.runtime.options import Options
 
 _RENEW_WITH_LEFT = 1 / 3
 

@@ -13,10 +13,10 @@ from guard_defaults.api import names
 from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.loops import Signal, repeat
 from guard_defaults.cluster.resources import LEASES
-from guard_defaults.controller.options import Options
-from guard_defaults.controller.registration import Registered, Registration
+from guard_defaults.controller.registration.reconciler import Registered, Registration
+from guard_defaults.controller.registration.webhooks import PROBE_WEBHOOK
+from guard_defaults.controller.runtime.options import Options
 from guard_defaults.controller.verdict import Verdict, false, true
-from guard_defaults.controller.webhooks import PROBE_WEBHOOK
 
 _EVERY_SECONDS = 5
 # One replica's restart, or a registration on its way, is not worth a flip of every policy.

@@ -13,8 +13,9 @@ from cryptography import x509
 from guard_defaults.api.names import Object
 from guard_defaults.cluster.loops import Signal, repeat
 from guard_defaults.cluster.mirror import Mirror
-from guard_defaults.controller import metrics, pki
-from guard_defaults.controller.issuer import data_of
+from guard_defaults.controller import metrics
+from guard_defaults.controller.certificates import pki
+from guard_defaults.controller.certificates.issuer import data_of
 
 # API servers learn of a new CA by a watch, as we do, so they are given time to.
 _GRACE_SECONDS = 2
@@ -24,7 +25,7 @@ _OVERLAP_SECONDS = 300
 log = logging.getLogger(__name__)
 
 
-class Serving:
+class Keeper:
     def __init__(
         self, host: str, secret: Mirror[Object], configurations: Sequence[Mirror[Object]]
     ) -> None:

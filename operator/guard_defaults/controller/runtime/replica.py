@@ -15,13 +15,14 @@ from guard_defaults.cluster.catalog import Catalog
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.loops import repeat
 from guard_defaults.cluster.mirror import Mirror, whole
-from guard_defaults.controller import definition, issuer
-from guard_defaults.controller.coverage import Coverage
-from guard_defaults.controller.options import Options
-from guard_defaults.controller.probe import Probe
-from guard_defaults.controller.registration import Registration
-from guard_defaults.controller.reporter import Reporter
-from guard_defaults.controller.serving import Serving
+from guard_defaults.controller.certificates import issuer
+from guard_defaults.controller.certificates.keeper import Keeper
+from guard_defaults.controller.coverage.counter import Coverage
+from guard_defaults.controller.registration.probe import Probe
+from guard_defaults.controller.registration.reconciler import Registration
+from guard_defaults.controller.runtime import definition
+from guard_defaults.controller.runtime.options import Options
+from guard_defaults.controller.status.reconciler import Reporter
 
 
 class Replica:
@@ -38,18 +39,18 @@ class Replica:
             "validate": Mirror(cluster, resources.VALIDATING, whole, name=WEBHOOK_CONFIGURATION),
         }
         self._catalog = catalog = Catalog(cluster, options.excluded)
-        self._serving = Serving(options.host, self._secret, [*self._configurations.values()])
+        self._keeper = Keeper(options.host, self._secret, [*self._configurations.values()])
         hooks = [link.hook for link in links if link.hook]
         self._registration = Registration(
-            cluster, options, hooks, catalog, self._serving, self._configurations
+            cluster, options, hooks, catalog, self._keeper, self._configurations
         )
         self.chain = Chain(links, catalog.resolve, options.controller, options.hook_timeout)
-        self.server = Server(listener, self._serving.context, catalog.caught_up)
+        self.server = Server(listener, self._keeper.context, catalog.caught_up)
 
     @property
     def can_serve(self) -> bool:
         catalog = self._catalog
-        return catalog.fresh and catalog.stored.served and self._serving.pair is not None
+        return catalog.fresh and catalog.stored.served and self._keeper.pair is not None
 
     @property
     def can_lead(self) -> bool:
@@ -61,9 +62,9 @@ class Replica:
             return "shutting down"
         if not self._catalog.fresh:
             return "the policies and namespaces are not loaded, or are out of date"
-        if self._serving.pair is None:
-            return f"Secret {self._options.secret} {self._serving.problem or 'is not loaded'}"
-        if not self._serving.trusted:
+        if self._keeper.pair is None:
+            return f"Secret {self._options.secret} {self._keeper.problem or 'is not loaded'}"
+        if not self._keeper.trusted:
             return "the webhook configurations do not trust this replica's certificate"
         return None if self.server.serving else "starting"
 
@@ -75,7 +76,7 @@ class Replica:
                 for mirror in (catalog.stored, catalog.namespaces, self._secret, *mirrors)
             ),
             catalog.run(),
-            self._serving.run(),
+            self._keeper.run(),
             self._registration.follow(),
         )
 

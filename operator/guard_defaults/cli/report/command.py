@@ -1,20 +1,23 @@
-"""`guard-defaults report`: how each workload, and the Revisions that serve it, stand."""
+"""The command: read the cluster, and show a row for each workload."""
 
 import argparse
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from guard_defaults.api.names import Object
-from guard_defaults.cli import connection, inventory, output, traffic
+from guard_defaults.cli import connection, describing, output
 from guard_defaults.cli.files import policies
 from guard_defaults.cli.files.documents import Reader
-from guard_defaults.cli.inventory import Assessment, Scope
 from guard_defaults.cli.output import Word, counted
-from guard_defaults.cluster import survey
+from guard_defaults.cli.scope import scope_of, situation_in, warn_of_idle
+from guard_defaults.cluster import inventory, survey, traffic
 from guard_defaults.cluster.catalog import Checked
 from guard_defaults.cluster.client import Cluster
+from guard_defaults.cluster.inventory import Scope
 from guard_defaults.policy.decision import decide
+from guard_defaults.policy.situation import Assessment, assess
 from guard_defaults.policy.standing import Stored, overridden_by_user
+from guard_defaults.policy.traffic import differences
 
 STATES = ("current", "outdated", "overridden", "violating", "unmatched")
 
@@ -64,7 +67,7 @@ def main(arguments: argparse.Namespace) -> int:
 async def _rows(
     cluster: Cluster, arguments: argparse.Namespace, proposed: Mapping[str, Checked]
 ) -> tuple[Scope, list[_Row]]:
-    scope = inventory.scope_of(arguments, cluster, everywhere=bool(proposed))
+    scope = scope_of(arguments, cluster, everywhere=bool(proposed))
     try:
         stored = await survey.policies(cluster)
     except survey.NotServedError:
@@ -72,25 +75,25 @@ async def _rows(
         if not proposed:
             raise
         stored = {}
-    situation = present = await inventory.situation_in(cluster, scope, stored)
+    situation = present = await situation_in(cluster, scope, stored)
     if proposed:
         situation = await connection.with_policies(cluster, present, {**stored, **proposed})
-    inventory.warn_of_idle(situation)
+    warn_of_idle(situation)
 
     objects = [obj async for obj in inventory.stored_workloads(cluster, scope)]
-    objects.sort(key=lambda obj: tuple(inventory.identity(obj).values()))
+    objects.sort(key=lambda obj: tuple(describing.identity(obj).values()))
     all_targets = await traffic.targets(cluster, scope.namespace, objects)
     rows = []
     for obj, targets in zip(objects, all_targets, strict=True):
-        assessment = inventory.assess(situation, obj)
+        assessment = assess(situation, obj)
         revisions = [_revision(assessment, target) for target in targets]
-        before = inventory.assess(present, obj) if proposed else None
+        before = assess(present, obj) if proposed else None
         rows.append(_Row(obj, assessment, before, revisions))
     return scope, rows
 
 
 def _revision(assessment: Assessment, target: traffic.Target) -> Object:
-    differs = traffic.differences(assessment, target.pod) if target.pod else None
+    differs = differences(assessment, target.pod) if target.pod else None
     return {
         "name": target.revision,
         "percent": target.percent,
@@ -107,11 +110,11 @@ def _is_affected(row: _Row) -> bool:
 
 def _as_data(row: _Row) -> Object:
     standing = row.assessment.standing
-    item = inventory.identity(row.object) | {
+    item = describing.identity(row.object) | {
         "state": standing.state,
         "excluded": bool(row.assessment.exclusion),
         "policies": standing.by_policy,
-        "changes": inventory.changes_as_data(standing.changes),
+        "changes": describing.changes_as_data(standing.changes),
         "refusals": standing.decision.refusals,
         "revisions": row.revisions,
     }
@@ -121,7 +124,7 @@ def _as_data(row: _Row) -> Object:
 
 
 def _cells(row: _Row) -> list[str]:
-    namespace, name, kind = inventory.identity(row.object).values()
+    namespace, name, kind = describing.identity(row.object).values()
     states = [Word(each.standing.state) for each in (row.present, row.assessment) if each]
     name = name if kind == "Service" else f"configuration/{name}"
     return [namespace, name, *states, _traffic(row), "; ".join(_details(row))]
@@ -144,19 +147,19 @@ def _details(row: _Row) -> Iterator[str]:
     yield from decision.errors
     yield from (f"{found.policy} enforces {found.detail}" for found in decision.violations)
     if standing.state == "outdated":
-        yield inventory.changes_in_words(standing.changes)
+        yield describing.changes_in_words(standing.changes)
     if standing.state == "overridden":
         own = overridden_by_user(resolution, decision)
-        yield f"its own {', '.join(map(inventory.short, own))}"
+        yield f"its own {', '.join(map(describing.short, own))}"
     if resolution.exempt:
         yield f"exempt by {resolution.exempt.name}"
     for policy in resolution.audits:
         trial = decide(resolution.trials[policy.name], Stored.of(row.object).users)
-        broken = {inventory.short(v.key) for v in trial.violations if v.policy == policy.name}
+        broken = {describing.short(v.key) for v in trial.violations if v.policy == policy.name}
         cause = f", for {', '.join(sorted(broken))}" if broken else ""
         yield f"{standing.by_policy[policy.name]} under {policy.name} (Audit){cause}"
     # Where the template is behind too, its Revisions go without saying.
     if standing.state not in ("outdated", "violating"):
         for revision in row.lagging:
-            keys = ", ".join(map(inventory.short, revision["differingKeys"]))
+            keys = ", ".join(map(describing.short, revision["differingKeys"]))
             yield f"{revision['name']} {f'differs in {keys}' if keys else 'is gone'}"

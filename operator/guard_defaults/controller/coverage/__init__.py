@@ -1,0 +1,1 @@
+"""Counting how the cluster's workloads stand to each policy."""

@@ -1,0 +1,1 @@
+"""The replica as a process: its options, health, logs, election and loops."""

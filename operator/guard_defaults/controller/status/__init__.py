@@ -1,0 +1,1 @@
+"""Each policy's conditions, with their Events and metrics."""

@@ -1,0 +1,1 @@
+"""All the CEL that we hand to the API server."""

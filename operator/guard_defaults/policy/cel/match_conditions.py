@@ -1,0 +1,46 @@
+"""The match conditions with which the API server skips the writes that need no decision."""
+
+from collections.abc import Iterable
+
+from guard_defaults.api.names import ROLLOUT
+from guard_defaults.policy.cel.syntax import all_of, any_of, literal, selects
+from guard_defaults.policy.selectors import Selector
+
+
+def _created_or(change: str) -> str:
+    return f"request.operation == 'CREATE' || (request.operation == 'UPDATE' && ({change}))"
+
+
+def _differs(field: str) -> str:
+    return f"object.{field} != oldObject.{field}"
+
+
+_ROLLOUT = f"?metadata.?annotations[?{literal(ROLLOUT)}].orValue('')"
+
+ROLLOUT_REQUESTED = f"object.{_ROLLOUT} != '' && {_differs(_ROLLOUT)}"
+MAY_DEPLOY = _created_or(f"{_differs('?spec.?template')} || ({ROLLOUT_REQUESTED})")
+ANNOTATIONS_CHANGED = _created_or(_differs("?metadata.?annotations"))
+SPEC_CHANGED = _created_or(_differs("?spec"))
+
+
+def by_user(name: str) -> str:
+    return f"request.userInfo.?username.orValue('') == {literal(name)}"
+
+
+def dry_run_of(name: str) -> str:
+    return f"request.?dryRun.orValue(false) && request.name == {literal(name)}"
+
+
+def write_of(operations: Iterable[str], version: str | None, selector: Selector) -> str:
+    """True for these operations on an object that the selector matches, before or after."""
+    tests = [f"request.operation in {literal(sorted(operations))}"]
+    if version:
+        tests.append(f"request.resource.version == {literal(version)}")
+    if selector.terms:
+        tests.append(
+            any_of(
+                f"{obj} != null && {selects(selector, f'{obj}.?metadata.?labels')}"
+                for obj in ("object", "oldObject")
+            )
+        )
+    return all_of(tests)

@@ -1,0 +1,37 @@
+"""The pieces of an expression. Other people's text gets into one only through `literal`."""
+
+import json
+from collections.abc import Iterable
+
+from guard_defaults.policy.selectors import Selector, Term
+
+
+def literal(value: object) -> str:
+    """A string, or a list or map of them. JSON's escapes are CEL's, except for surrogate pairs."""
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def all_of(tests: Iterable[str]) -> str:
+    return " && ".join(f"({test})" for test in tests if test != "true") or "true"
+
+
+def any_of(tests: Iterable[str]) -> str:
+    return " || ".join(f"({test})" for test in tests) or "false"
+
+
+def negated(test: str) -> str:
+    return f"!({test})"
+
+
+def selects(selector: Selector, labels: str) -> str:
+    """`labels` is an expression for a map, or for an optional one."""
+    return all_of(_holds(term, labels) for term in selector.terms)
+
+
+def _holds(term: Term, labels: str) -> str:
+    label = f"{labels}[?{literal(term.key)}]"
+    test = f"{label}.hasValue()"
+    if term.values:
+        # No label can have the value "?".
+        test = f"{label}.orValue('?') in {literal(sorted(term.values))}"
+    return test if term.operator in ("In", "Exists") else negated(test)
