@@ -17,7 +17,7 @@ soak: $(VENV)/tools ## Two replicas under load and faults; ARGS="--seed 7 --seco
 	$(BIN)/tox -e soak -- $(ARGS)
 
 generate: $(VENV)/ready ## Rewrite the files that are made from the models and the chart
-	$(BIN)/python -m tests.support.generated
+	$(BIN)/python -m hack.generate
 
 lock: $(BIN)/pip ## Pin the dependencies anew; ARGS=--upgrade moves them on
 	$(BIN)/pip install --quiet uv

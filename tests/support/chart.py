@@ -13,9 +13,9 @@ from pathlib import Path
 from guard_defaults.api import names
 from guard_defaults.sandbox.operator import Operator
 from guard_defaults.sandbox.processes import LOOPBACK, free_port
+from hack.chart import CHART, NAME, REPOSITORY
 from tests.support.api import ref
-from tests.support.chart_render import NAME, REPOSITORY, command_of
-from tests.support.chart_values import CHART
+from tests.support.chart_render import command_of
 from tests.support.forwarder import Forwarder
 from tests.support.objects import CONFIGURATION_NAME
 from tests.support.waiting import eventually

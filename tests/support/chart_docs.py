@@ -4,8 +4,8 @@ import os
 import re
 
 from guard_defaults.sandbox import binaries
+from hack.chart import HELM
 from tests.support.objects import ROOT
-from tests.support.sandbox import HELM
 
 
 def commands(page, heading):

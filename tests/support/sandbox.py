@@ -11,12 +11,12 @@ import sys
 from guard_defaults.sandbox import binaries
 from guard_defaults.sandbox.control_plane import ControlPlane
 from guard_defaults.sandbox.operator import Operator
+from hack.chart import HELM
 from tests.support.api import Api, ref
 from tests.support.objects import conditions, policy, service, values
 from tests.support.waiting import eventually
 
 KUBERNETES = os.environ.get("TEST_KUBERNETES", binaries.KUBERNETES)
-HELM = {3: "3.19.0", 4: "4.2.0"}
 
 _numbers = itertools.count(1)
 

@@ -9,17 +9,9 @@ import yaml
 from guard_defaults import __version__
 from guard_defaults.cli.parser import build
 from guard_defaults.cli.run import options_of
-from tests.support.chart_render import (
-    EVERY_OPTION,
-    NAME,
-    REPOSITORY,
-    command_of,
-    container,
-    helm,
-    render,
-    template,
-)
-from tests.support.chart_values import CHART, documented
+from hack.chart import CHART, NAME, REPOSITORY, helm, template
+from hack.values import documented
+from tests.support.chart_render import EVERY_OPTION, command_of, container, render
 from tests.support.objects import ROOT
 from tests.support.specs import EXAMPLES
 

@@ -4,7 +4,7 @@ import json
 import pytest
 
 from guard_defaults import crd
-from tests.support.generated import FILES
+from hack.generate import FILES
 from tests.support.objects import ROOT
 
 # The digest of the definition at each revision.

@@ -2,7 +2,7 @@
 
 from guard_defaults import crd
 from guard_defaults.api import durations
-from tests.support.chart_values import documented
+from hack.values import documented
 
 _LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
 _NAME = rf"{_LABEL}(\.{_LABEL})*"

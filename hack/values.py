@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from tests.support.objects import ROOT
-
-CHART = ROOT / "manifests" / "chart"
+from hack.chart import CHART
 
 
 class Value(NamedTuple):

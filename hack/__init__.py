@@ -1,0 +1,1 @@
+"""The generators behind `make generate`. They are no part of the package."""
