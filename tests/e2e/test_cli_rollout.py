@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from tests.support import knative
-from tests.support.objects import ACTIVATE, GUARDED, ROLLOUT, values
+from tests.support.command import run
+from tests.support.objects import ACTIVATE, GUARDED, ROLLOUT, service, values
 from tests.support.sandbox import stopped
 from tests.support.waiting import eventually
 from tests.support.webhook import Webhook
@@ -47,6 +48,35 @@ def test_rollout_makes_one_revision_each_and_skips_what_is_not_safe(team):
     made = set(team.serving.revisions()) - set(before)
     assert made == {f"{name}-00002" for name in ("plain", *usually)}
     assert values(team.get("plain")) == GUARDED
+
+
+@pytest.mark.parametrize("command", [["report"], ["rollout", "--dry-run"]])
+def test_a_command_is_aimed_by_namespaces_their_labels_and_names(cluster, command):
+    wave = f"wave-{command[0]}"
+    a, b, c = (cluster.namespace(labels) for labels in ({wave: "1"}, {wave: "1"}, {}))
+    for namespace, name in [(a, "x"), (a, "y"), (b, "x"), (c, "x")]:
+        cluster.api.create(service(name, namespace))
+    cluster.set_policy(**ON)
+
+    def ran(*flags):
+        return run(*command, "-o", "json", *flags, cluster=cluster)
+
+    def found(*flags):
+        return sorted((item["namespace"], item["name"]) for item in ran(*flags).json["items"])
+
+    both = sorted([(a, "x"), (a, "y"), (b, "x")])
+    assert found("-n", f"{a},{b},{a}") == found("--namespace-selector", f"{wave}=1") == both
+    assert found("--namespace-selector", f"{wave}=2") == []
+    assert found("-n", f"{a},{c}", "y") == [(a, "y")]
+    assert found("-n", a, "-n", b) == [(b, "x")]
+    assert f"only the last -n counts ({b}); for all, give -n {a},{b}" in ran("-n", a, "-n", b).err
+    for flags, message in [
+        (["-n", a, "x", "z"], f"there is no Service z in namespace {a}"),
+        (["-n", f"{a},nowhere"], 'there is no namespace "nowhere"'),
+        (["-n", a, "--namespace-selector", wave], "not both"),
+    ]:
+        code, out, err = ran(*flags)
+        assert (code, out, message in err) == (2, "", True)
 
 
 def test_a_deleted_policy_is_backed_out_and_other_services_are_left(team):

@@ -4,11 +4,14 @@ import argparse
 import json
 import shlex
 
+import pytest
+
 from guard_defaults.cli.rollout import display, services
 from guard_defaults.cli.rollout.plan import Step
 from guard_defaults.cli.rollout.services import Mark
 from guard_defaults.policy.policies import NOTHING
 from guard_defaults.policy.standing import Stored, standing
+from tests.support.command import run
 from tests.support.objects import ROLLOUT, service
 
 
@@ -26,6 +29,17 @@ def with_status(observed, created, ready, **conditions):
 
 BEFORE = with_status(1, "a-1", "a-1", Ready="True")
 MARK = Mark.new(BEFORE, BEFORE)
+
+
+@pytest.mark.parametrize("flags", [[""], ["-n", ""], ["-n", "a,"], ["--namespace-selector", " "]])
+def test_an_empty_name_is_refused_before_it_can_widen_a_rollout(flags):
+    with pytest.raises(SystemExit, match="2"):
+        run("rollout", "--yes", "--kubeconfig=/nowhere", *flags)
+
+
+@pytest.mark.parametrize("flag", ["--selector", "--from-policy"])
+def test_a_blank_filter_is_refused_before_it_can_widen_a_rollout(flag):
+    assert f"{flag} is empty" in run("rollout", "--yes", "--kubeconfig=/nowhere", flag, " ").err
 
 
 def test_two_requests_in_one_second_differ():

@@ -23,7 +23,8 @@ def preview(parser: _Parser) -> None:
         metavar="NAME",
         help="run this installed hook too; repeat it for several, in order",
     )
-    _namespace(parser, "for objects that name none (default: the context's, or `default`)")
+    text = "for objects that name none (default: the context's, or `default`)"
+    parser.add_argument("-n", "--namespace", type=_namespace_name, metavar="NAME", help=text)
     connection_flags.add(parser)
     add_output(parser, "table", "json", "yaml", note="; json and yaml print the objects")
 
@@ -104,14 +105,21 @@ def add_recursive(parser: _Parser) -> None:
     parser.add_argument("-R", "--recursive", action="store_true", help="read subfolders too")
 
 
-def _namespace(parser: _Parser, text: str) -> None:
-    parser.add_argument("-n", "--namespace", type=_namespace_name, metavar="NAME", help=text)
-
-
 def add_scope(parser: _Parser) -> None:
-    _namespace(parser, "the namespace (default: the context's)")
-    parser.add_argument("-A", "--all-namespaces", action="store_true", help="every namespace")
-    parser.add_argument("-l", "--selector", metavar="LABELS", help="such as tier=web,env!=test")
+    add = parser.add_argument
+    add("names", nargs="*", type=_service_name, metavar="SERVICE", help="only these Services")
+    add(
+        "-n",
+        "--namespace",
+        dest="namespaces",
+        action="append",
+        type=_namespace_names,
+        metavar="A,B",
+        help="these namespaces (default: the context's)",
+    )
+    add("-A", "--all-namespaces", action="store_true", help="every namespace")
+    add("--namespace-selector", type=_selector, metavar="LABELS", help="namespaces, by label")
+    add("-l", "--selector", metavar="LABELS", help="Services, by label, as in tier=web,env!=test")
     connection_flags.add(parser)
 
 
@@ -123,6 +131,22 @@ def add_output(parser: _Parser, *forms: str, note: str = "") -> None:
 def _namespace_name(text: str) -> str:
     if not re.fullmatch(dns.LABEL, text):
         raise argparse.ArgumentTypeError(f"{text!r} is not the name of a namespace")
+    return text
+
+
+def _namespace_names(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(_namespace_name(name.strip()) for name in text.split(",")))
+
+
+def _service_name(text: str) -> str:
+    if not re.fullmatch(dns.SUBDOMAIN, text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not the name of a Service")
+    return text
+
+
+def _selector(text: str) -> str:
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty; for every namespace, give -A")
     return text
 
 

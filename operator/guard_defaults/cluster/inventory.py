@@ -3,29 +3,53 @@
 from collections.abc import AsyncIterator
 from typing import NamedTuple
 
+from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import Object
 from guard_defaults.cluster import resources, survey
 from guard_defaults.cluster.client import Cluster
+from guard_defaults.cluster.resources import Resource
 from guard_defaults.policy.standing import is_counted
 
 
 class Scope(NamedTuple):
-    namespace: str | None
-    """None stands for all."""
-    labels: str | None
+    namespaces: tuple[str, ...] | None
+    """None stands for all, and an empty tuple for none."""
+    labels: str | None = None
+    names: tuple[str, ...] = ()
+    """Only the workloads with these names, if there are any."""
+    namespace_labels: str | None = None
+    """The selector that chose `namespaces`, if one did."""
 
     def __str__(self) -> str:
-        place = f"namespace {self.namespace}" if self.namespace else "any namespace"
+        place = "any namespace"
+        if self.namespace_labels:
+            place = f"the namespaces that {self.namespace_labels} selects"
+        elif self.namespaces:
+            place = f"namespace {' or '.join(self.namespaces)}"
         return f"{place} with the labels {self.labels}" if self.labels else place
+
+
+async def listed_in(
+    cluster: Cluster, resource: Resource, scope: Scope, labels: str | None = None
+) -> AsyncIterator[Object]:
+    """Objects of any kind in the scope's namespaces. It needs no right outside them."""
+    for namespace in (None,) if scope.namespaces is None else scope.namespaces:
+        async for obj in survey.listed(cluster, resource, namespace, labels):
+            yield obj
 
 
 async def stored_workloads(cluster: Cluster, scope: Scope) -> AsyncIterator[Object]:
     """Services and standalone Configurations, as in a policy's status.coverage."""
+    wanted, found = set(scope.names), set()
     for resource in (resources.SERVICES, resources.CONFIGURATIONS):
-        async for obj in survey.listed(cluster, resource, *scope):
-            if is_counted(obj):
+        async for obj in listed_in(cluster, resource, scope, scope.labels):
+            name = obj["metadata"]["name"]
+            if is_counted(obj) and (not wanted or name in wanted):
+                found.add(name)
                 obj["metadata"]["managedFields"] = _applied_fields(obj)
                 yield obj
+    if missing := sorted(wanted - found):
+        raise CannotRunError(f"there is no Service {' or '.join(missing)} in {scope}")
 
 
 def _applied_fields(obj: Object) -> list[Object]:

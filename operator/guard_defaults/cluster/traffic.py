@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from guard_defaults.api.names import Object
-from guard_defaults.cluster import resources, survey
+from guard_defaults.cluster import resources
 from guard_defaults.cluster.client import Cluster
+from guard_defaults.cluster.inventory import Scope, listed_in
 from guard_defaults.policy import workloads
 from guard_defaults.policy.workloads import PodTemplate, get
 
@@ -21,13 +22,11 @@ class Target(NamedTuple):
     """None if the Revision is gone."""
 
 
-async def targets(
-    cluster: Cluster, namespace: str | None, objects: Sequence[Object]
-) -> list[list[Target]]:
+async def targets(cluster: Cluster, scope: Scope, objects: Sequence[Object]) -> list[list[Target]]:
     """For each workload. Each kind is listed once, however many workloads there are."""
     routed: dict[_Key, int] = {}
     if any(obj["kind"] == "Configuration" for obj in objects):
-        async for route in survey.listed(cluster, resources.ROUTES, namespace):
+        async for route in listed_in(cluster, resources.ROUTES, scope):
             for key, percent in _shares(route).items():
                 routed[key] = max(percent, routed.get(key, 0))
     shares = [_shares(obj) for obj in objects]
@@ -36,7 +35,7 @@ async def targets(
     pods: dict[_Key, PodTemplate] = {}
     by_configuration: defaultdict[tuple[str, str | None], dict[_Key, int]] = defaultdict(dict)
     if wanted:
-        async for revision in survey.listed(cluster, resources.REVISIONS, namespace):
+        async for revision in listed_in(cluster, resources.REVISIONS, scope):
             key = revision["metadata"]["namespace"], revision["metadata"]["name"]
             if key in wanted:
                 pods[key] = workloads.pod_template_of(revision)

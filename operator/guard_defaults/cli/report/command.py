@@ -67,7 +67,7 @@ def main(arguments: argparse.Namespace) -> int:
 async def _rows(
     cluster: Cluster, arguments: argparse.Namespace, proposed: Mapping[str, Checked]
 ) -> tuple[Scope, list[_Row]]:
-    scope = scope_of(arguments, cluster, everywhere=bool(proposed))
+    scope = await scope_of(arguments, cluster, everywhere=bool(proposed))
     try:
         stored = await survey.policies(cluster)
     except survey.NotServedError:
@@ -82,7 +82,7 @@ async def _rows(
 
     objects = [obj async for obj in inventory.stored_workloads(cluster, scope)]
     objects.sort(key=lambda obj: tuple(describing.identity(obj).values()))
-    all_targets = await traffic.targets(cluster, scope.namespace, objects)
+    all_targets = await traffic.targets(cluster, scope, objects)
     rows = []
     for obj, targets in zip(objects, all_targets, strict=True):
         assessment = assess(situation, obj)

@@ -21,7 +21,7 @@ from guard_defaults.cluster.inventory import Scope
 def main(arguments: argparse.Namespace) -> int:
     # A script's unset variable must not widen the rollout to every policy, or every Service.
     for flag in ("from_policy", "selector", "context"):
-        if getattr(arguments, flag) == "":
+        if (value := getattr(arguments, flag)) is not None and not value.strip():
             raise CannotRunError(f"--{flag.replace('_', '-')} is empty")
     scope, steps = connection.run(arguments, lambda cluster: _plan(cluster, arguments))
     file = sys.stdout if arguments.output == "table" else sys.stderr
@@ -53,7 +53,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 async def _plan(cluster: Cluster, arguments: argparse.Namespace) -> tuple[Scope, list[Step]]:
-    scope = scope_of(arguments, cluster)
+    scope = await scope_of(arguments, cluster)
     policies, name = await survey.policies(cluster), arguments.from_policy
     situation = await situation_in(cluster, scope, policies)
     warn_of_idle(situation)
