@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping
+import math
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
 from http import HTTPStatus
 from typing import Any, Self
 from urllib.parse import urlencode
@@ -15,11 +17,14 @@ from kubernetes.aio.client.rest import RESTClientObject
 from guard_defaults import __version__
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import APP, Object
-from guard_defaults.cluster import credentials
+from guard_defaults.cluster import credentials, parsing
 
 TIMEOUT = 10.0
 # As in client-go. etcd walks all the remaining keys for each page, so small pages are slow.
 PAGE_SIZE = 500
+# Parsed JSON takes up to 40 times its size, and 500 objects can be 750 MiB.
+PAGE_BYTES = 2 * 2**20
+_RETRIES = 10
 
 _JSON = "application/json"
 _MERGE_PATCH = "application/merge-patch+json"
@@ -43,7 +48,8 @@ class Cluster:
         self._reloading = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        self.configuration, self.namespace = await credentials.load(*self._source)
+        self.configuration, self.namespace, self.context = await credentials.load(*self._source)
+        self.server: str = self.configuration.host
         try:
             self._rest = RESTClientObject(self.configuration)
         except OSError as error:
@@ -84,9 +90,18 @@ class Cluster:
         """Server-side apply. Unlike a POST, it can create an object under RBAC `resourceNames`."""
         return await self._call("PATCH", path, {"fieldManager": APP, "force": "true"}, body, _APPLY)
 
-    async def warnings_of_dry_run(self, path: str) -> list[str]:
-        """Send an empty patch through admission, and return what the webhooks said."""
-        async with self._open("PATCH", path, {"dryRun": "All"}, {}, _MERGE_PATCH) as response:
+    async def delete(self, path: str) -> None:
+        """An object that is already gone is fine."""
+        try:
+            await self._call("DELETE", path)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+
+    async def warnings_of_dry_run(self, path: str, patch: Object | None = None) -> list[str]:
+        """Send a merge patch through admission, and return what the webhooks said."""
+        query = {"dryRun": "All"}
+        async with self._open("PATCH", path, query, patch or {}, _MERGE_PATCH) as response:
             await response.read()
             return response.headers.getall("Warning", [])
 
@@ -97,18 +112,30 @@ class Cluster:
         return False
 
     async def pages(self, path: str, query: Query | None = None) -> AsyncIterator[Object]:
-        """A list, page by page, so that neither memory nor a pause grows with the cluster."""
-        query = {**(query or {}), "limit": str(PAGE_SIZE)}
+        """A list, page by page, so that neither memory nor a pause grows with the cluster.
+
+        The API server limits a page by count alone. One that turns out too large is dropped, and
+        asked for again with fewer objects.
+        """
+        limit, query = PAGE_SIZE, dict(query or {})
         while True:
-            page = await self.get(path, query, timeout=6 * TIMEOUT)
+            query["limit"] = str(limit)
+            async with self._open("GET", path, query, timeout=6 * TIMEOUT) as response:
+                data = await _read(response, PAGE_BYTES if limit > 1 else math.inf)
+                if data is None:
+                    limit = max(1, limit // 4)
+                    continue
+                page = await _parsed(data)
+            fitting = int(0.8 * limit * PAGE_BYTES / len(data))
+            limit = max(1, min(fitting, 2 * limit, PAGE_SIZE))
+            query["continue"] = page["metadata"].get("continue", "")
             yield page
-            if not page["metadata"].get("continue"):
+            if not query["continue"]:
                 return
-            query["continue"] = page["metadata"]["continue"]
 
     async def items(self, path: str, query: Query | None = None) -> AsyncIterator[Object]:
         async for page in self.pages(path, query):
-            for item in page.get("items") or ():
+            for item in page.pop("items", None) or ():
                 yield item
 
     async def watch(self, path: str, query: Query, seconds: int) -> AsyncIterator[Object]:
@@ -120,17 +147,54 @@ class Cluster:
             "timeoutSeconds": str(seconds),
         }
         async with self._open("GET", path, query, timeout=seconds + 5) as response:
-            async for line in response.content:
-                event = orjson.loads(line)
+            async for line in _lines(response):
+                event = await _parsed(line)
                 if event["type"] == "ERROR":
                     status = event["object"]
                     raise ApiError(status.get("code", 0), status.get("message", "the watch failed"))
                 yield event
 
+    async def send(
+        self,
+        method: str,
+        path: str,
+        body: Object | None = None,
+        content_type: str = _JSON,
+        timeout: float = math.inf,
+    ) -> aiohttp.ClientResponse:
+        """The open response to a request that succeeded. The caller closes it.
+
+        The path may have a query. A server that asks us to wait is tried again, as in client-go,
+        but only within the timeout, which covers the reading of the response too.
+        """
+        headers = {"Accept": _JSON, "Content-Type": content_type}
+        headers["User-Agent"] = f"{APP}/{__version__}"
+        deadline = time.monotonic() + timeout
+        retries, reloaded = 0, False
+        while True:
+            with self._translating(timeout):
+                if authorization := await self.authorization():
+                    headers["Authorization"] = authorization
+                sent = await self._rest.request(  # type: ignore[no-untyped-call]
+                    method, self.configuration.host + path, headers, body, None, _until(deadline)
+                )
+                response: aiohttp.ClientResponse = sent.response
+                if response.ok:
+                    return response
+                async with response:
+                    error = await _refusal(response)
+            if error.status == HTTPStatus.UNAUTHORIZED and not reloaded:
+                reloaded = True
+                await self._reload()
+            elif retries < _RETRIES and 0 < error.retry_after < deadline - time.monotonic() - 0.5:
+                retries += 1
+                await asyncio.sleep(error.retry_after)
+            else:
+                raise error
+
     async def _call(self, *arguments: Any, **options: Any) -> Object:
         async with self._open(*arguments, **options) as response:
-            answer: Object = orjson.loads(await response.read())
-            return answer
+            return await _parsed(await response.read())
 
     @contextlib.asynccontextmanager
     async def _open(
@@ -142,26 +206,16 @@ class Cluster:
         content_type: str = _JSON,
         timeout: float = TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        host = self.configuration.host
-        url = f"{host}{path}?{urlencode(query)}" if query else f"{host}{path}"
-        headers = {"Accept": _JSON, "Content-Type": content_type}
-        headers["User-Agent"] = f"{APP}/{__version__}"
-        # aiohttp would round a longer timeout up to the whole second.
-        limit = aiohttp.ClientTimeout(total=timeout, ceil_threshold=timeout + 1)
+        path = f"{path}?{urlencode(query)}" if query else path
+        with self._translating(timeout):
+            async with await self.send(method, path, body, content_type, timeout) as response:
+                yield response
+
+    @contextlib.contextmanager
+    def _translating(self, timeout: float) -> Iterator[None]:
+        host = self.server
         try:
-            for last_try in (False, True):
-                if authorization := await self.authorization():
-                    headers["Authorization"] = authorization
-                sent = await self._rest.request(  # type: ignore[no-untyped-call]
-                    method, url, headers, body, _request_timeout=limit
-                )
-                async with sent.response as response:
-                    if response.ok:
-                        yield response
-                        return
-                    if response.status != HTTPStatus.UNAUTHORIZED or last_try:
-                        raise await _refusal(response)
-                await self._reload()
+            yield
         except TimeoutError as error:
             raise ApiError(0, f"the API server at {host} did not answer in {timeout:g}s") from error
         except (aiohttp.ClientError, HttpProcessingError, OSError, orjson.JSONDecodeError) as error:
@@ -174,12 +228,51 @@ class Cluster:
                 self.configuration = (await credentials.load(*self._source)).configuration
 
 
+def _until(deadline: float) -> aiohttp.ClientTimeout:
+    left = max(deadline - time.monotonic(), 0.001)
+    # Without the threshold, aiohttp would round a longer timeout up to the whole second.
+    return aiohttp.ClientTimeout(left if left < math.inf else None, ceil_threshold=math.inf)
+
+
+async def _read(response: aiohttp.ClientResponse, most: float) -> bytes | None:
+    """The body, or None as soon as it is longer than `most`."""
+    data = bytearray()
+    async for chunk in response.content.iter_any():
+        data += chunk
+        if len(data) > most:
+            return None
+    return bytes(data)
+
+
+async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """aiohttp's own reader refuses a long line, and an event is as long as its object."""
+    begun: list[bytes] = []
+    async for chunk in response.content.iter_any():
+        *ends, rest = chunk.split(b"\n")
+        for end in ends:
+            yield b"".join([*begun, end])
+            begun.clear()
+        begun.append(rest)
+
+
+async def _parsed(data: bytes) -> Object:
+    value: Object
+    try:
+        value = parsing.shallow(data)
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        # Cutting a large object can take a second, and reviews share our loop.
+        value = (await asyncio.to_thread(parsing.loads, data))[0]
+    return value
+
+
 async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
     text = await response.text(errors="replace")
     with contextlib.suppress(ValueError, KeyError, TypeError):
         text = orjson.loads(text)["message"]
     if response.status == HTTPStatus.UNAUTHORIZED:
         text = f"the API server refused our credentials: {text}"
-    wait = response.headers.get("Retry-After", "")
-    message = text.strip() or f"{response.status} {response.reason}"
-    return ApiError(response.status, message, int(wait) if wait.isdecimal() else 0)
+    wait = 0
+    if response.status == HTTPStatus.TOO_MANY_REQUESTS or response.status >= 500:
+        asked = response.headers.get("Retry-After", "")
+        wait = max(1, int(asked)) if asked.isdecimal() else int(response.status < 500)
+    return ApiError(response.status, text.strip() or f"{response.status} {response.reason}", wait)

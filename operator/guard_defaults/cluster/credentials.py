@@ -17,6 +17,8 @@ class Credentials(NamedTuple):
     configuration: Configuration
     namespace: str
     """The context's namespace, or the pod's."""
+    context: str | None
+    """None for the pod's ServiceAccount."""
 
 
 async def load(kubeconfig: str | None, context: str | None) -> Credentials:
@@ -31,11 +33,12 @@ async def load(kubeconfig: str | None, context: str | None) -> Credentials:
     try:
         if in_pod:
             load_incluster_config(configuration)  # type: ignore[no-untyped-call]
-            return Credentials(configuration, _POD_NAMESPACE.read_text().strip())
+            return Credentials(configuration, _POD_NAMESPACE.read_text().strip(), None)
         loader = await load_kube_config(  # type: ignore[no-untyped-call]
             files, context, configuration, persist_config=False
         )
     except Exception as error:  # The loader lets any error of a bad file through.
         source = "the pod's ServiceAccount" if in_pod else f"the kubeconfig {files}"
         raise CannotRunError(f"cannot use {source}: {error}") from error
-    return Credentials(configuration, loader.current_context["context"].get("namespace", "default"))
+    chosen = loader.current_context
+    return Credentials(configuration, chosen["context"].get("namespace", "default"), chosen["name"])
