@@ -175,3 +175,35 @@ def test_a_hook_s_refusal_is_a_finding_and_its_crash_is_not(preview, hooks):
     crashed = preview([service()], [policy(**ON)], "--hook", "crash")
     assert crashed.code == 2
     assert 'hook "crash" raised KeyError' in crashed.err
+
+
+@pytest.mark.parametrize(
+    ("version", "kind", "says"),
+    [
+        ("serving.knative.dev/v1", "Service.", 'kind: is "Service."; write Service'),
+        ("serving.knative.dev/v1", "SERVICE", 'kind: is "SERVICE"; write Service'),
+        ("serving.knative.dev/v1", "App", "serving.knative.dev has Service, Configuration"),
+        ("serving.knative.dev", "Servce", "write Service"),
+        ("guard.security.knative.dev/v1alpha1", "GuardDefaults.", "write GuardDefaults"),
+    ],
+)
+def test_an_unknown_kind_in_knative_s_group_or_ours_is_an_error(preview, version, kind, says):
+    typo = other(kind, version=version)
+    for ran in (preview([typo], [policy(**ON)]), preview([service()], [policy(**ON), typo])):
+        assert (ran.code, ran.out) == (2, "")
+        assert says in ran.err
+    validated = run("validate", "-f", "-", stdin=[typo])
+    assert validated.code == 1
+    assert says in validated.line("<stdin>:2: error: kind")
+
+
+def test_the_real_kinds_of_those_groups_are_left_alone(preview):
+    kinds = {
+        "serving.knative.dev/v1": ("Route", "Revision", "RouteList", "ServiceList"),
+        "serving.knative.dev/v1beta1": ("DomainMapping",),
+        "guard.security.knative.dev/v1alpha1": ("Guardian", "GuardianList"),
+        "example.com/v1": ("Service.",),
+    }
+    given = [other(kind, version=version) for version in kinds for kind in kinds[version]]
+    assert "8 other objects left alone" in preview(given, [policy(**ON)]).out
+    assert run("validate", "-f", "-", stdin=[policy(**ON), *given]).code == 0

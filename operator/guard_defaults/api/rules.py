@@ -57,8 +57,9 @@ _HOST = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]*[A-Za-z0-9.])?|\[[0-9A-Fa-f:.]+\]"
 _PORT = "[1-9][0-9]{0,3}|[1-5][0-9]{4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]"
 
 LABEL_KEY = _qualified_name("a-z", f"is not a label key; {_NAME_ADVICE}")
+ANNOTATION_NAME = _qualified_name("A-Za-z", f"is not an annotation key; {_NAME_ADVICE}")
 ANNOTATION_KEY = (
-    *_qualified_name("A-Za-z", f"is not an annotation key; {_NAME_ADVICE}"),
+    *ANNOTATION_NAME,
     _avoids(
         r"(?i:(?:[^/]*\.)?knative\.dev/.*)",
         "is in knative.dev, where one bad value would stop every deploy; "

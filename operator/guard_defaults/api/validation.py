@@ -16,7 +16,7 @@ SETS_NOTHING = "the policy sets nothing; give guard, qpoptions or templateAnnota
 EXEMPT_SETS = "an Exempt policy sets nothing; remove guard, qpoptions and templateAnnotations"
 NEEDS_VALUES = "In and NotIn need at least one value; Exists and DoesNotExist take none"
 
-_MAPS = ("qpoptions", "templateAnnotations", "matchLabels")
+_MAPS = ("qpoptions", "templateAnnotations", "matchLabels", "labels", "annotations", "nodeSelector")
 _FIELDS = [
     field.alias or name
     for model in (Spec, models.Guard, LabelSelector, models.Expression, models.RequiredAPI)
@@ -55,7 +55,7 @@ def validate(raw: object) -> Report:
     """Every error and warning in the `spec` of a GuardDefaults."""
     if not isinstance(raw, dict):
         return Report(None, [Finding(("spec",), "is required, as a mapping")], [])
-    spec, errors = _readable_part(_as_stored(raw))
+    spec, errors = _readable_part(as_stored(raw))
     if not errors and spec.mode != "Exempt" and not spec.annotations():
         errors.append(Finding(("spec",), SETS_NOTHING))
     errors += _errors(spec)
@@ -66,10 +66,10 @@ def validate(raw: object) -> Report:
 
 def selector_errors(selector: LabelSelector, path: Path) -> Iterator[Finding]:
     for key in selector.match_labels:
-        yield from _check(rules.LABEL_KEY, key, (*path, "matchLabels", key))
+        yield from check(rules.LABEL_KEY, key, (*path, "matchLabels", key))
     for index, expression in enumerate(selector.match_expressions):
         at = (*path, "matchExpressions", index)
-        yield from _check(rules.LABEL_KEY, expression.key, (*at, "key"))
+        yield from check(rules.LABEL_KEY, expression.key, (*at, "key"))
         if bool(expression.values) != (expression.operator in ("In", "NotIn")):
             yield Finding((*at, "values"), NEEDS_VALUES)
 
@@ -78,11 +78,11 @@ def set_twice(field: str) -> str:
     return f"differs from guard.{field}, which sets the same option; keep one of them"
 
 
-def _as_stored(value: Any) -> Any:
+def as_stored(value: Any) -> Any:
     """Keys are strings by the time that the API server validates, and null fields are gone."""
     if isinstance(value, dict):
-        return {str(key): _as_stored(item) for key, item in value.items() if item is not None}
-    return [_as_stored(item) for item in value] if isinstance(value, list) else value
+        return {str(key): as_stored(item) for key, item in value.items() if item is not None}
+    return [as_stored(item) for item in value] if isinstance(value, list) else value
 
 
 def _readable_part(raw: Object) -> tuple[Spec, list[Finding]]:
@@ -97,14 +97,14 @@ def _readable_part(raw: Object) -> tuple[Spec, list[Finding]]:
             part.pop(inside[0], None)
         else:
             raw.pop(str(field), None)
-    findings = [Finding(("spec", *error["loc"]), _reworded(error)) for error in errors]
+    findings = [Finding(("spec", *error["loc"]), reworded(error)) for error in errors]
     try:
         return Spec.model_validate(raw), findings
     except ValidationError:
         return Spec(), findings
 
 
-def _reworded(error: ErrorDetails) -> str:
+def reworded(error: ErrorDetails) -> str:
     limits = error.get("ctx", {})
     match error["type"]:
         case "extra_forbidden":
@@ -112,8 +112,12 @@ def _reworded(error: ErrorDetails) -> str:
             return f'unknown field; did you mean "{close[0]}"?' if close else "unknown field"
         case "missing":
             return "is required"
-        case "string_type":
+        case _ if error["input"] is None:
+            return "is empty; remove it"
+        case "string_type" if not isinstance(error["input"], dict | list):
             return "must be a string; put the value in quotes"
+        case "bool_type":
+            return "must be true or false, without quotes"
         case "model_type" | "dict_type":
             return "must be a mapping"
         case "too_short":
@@ -124,10 +128,10 @@ def _reworded(error: ErrorDetails) -> str:
             return f"has more than {limits['max_length']} characters"
         case "string_pattern_mismatch":
             return f"{quoted(error['input'])} must match {limits['pattern']}"
-    return error["msg"].replace("Input should be", "must be")
+    return error["msg"].replace("Input should be", "must be").replace("a valid list", "a list")
 
 
-def _check(checks: Iterable[rules.Rule], text: str, path: Path) -> Iterator[Finding]:
+def check(checks: Iterable[rules.Rule], text: str, path: Path) -> Iterator[Finding]:
     if broken := rules.first_broken(checks, text):
         yield Finding(path, f"{quoted(text)} {broken.message}")
 
@@ -148,16 +152,16 @@ def _errors(spec: Spec) -> Iterator[Finding]:
     yield from selector_errors(spec.namespace_selector, ("spec", "namespaceSelector"))
     yield from selector_errors(spec.object_selector, ("spec", "objectSelector"))
     for path, option, value in _options(spec):
-        yield from _check(rules.QPOPTION_KEY, option, path)
-        yield from _check(rules.GUARD_OPTIONS.get(option, ()), value, path)
+        yield from check(rules.QPOPTION_KEY, option, path)
+        yield from check(rules.GUARD_OPTIONS.get(option, ()), value, path)
         if qpoptions.extension_activated_by(qpoptions.PREFIX + option) is not None:
-            yield from _check([rules.ACTIVATION], value, path)
+            yield from check([rules.ACTIVATION], value, path)
     from_guard = spec.guard.options()
     for field, (option, _) in GUARD_FIELDS.items():
         if option in from_guard and spec.qpoptions.get(option) not in (None, from_guard[option]):
             yield Finding(("spec", "qpoptions", option), set_twice(field))
     for key in spec.template_annotations:
-        yield from _check(rules.ANNOTATION_KEY, key, ("spec", "templateAnnotations", key))
+        yield from check(rules.ANNOTATION_KEY, key, ("spec", "templateAnnotations", key))
 
 
 def _warnings(spec: Spec) -> Iterator[Finding]:

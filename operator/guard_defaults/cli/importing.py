@@ -100,7 +100,7 @@ def _from_config_map(documents: list[Document]) -> _Import:
 def _sources(documents: list[Document]) -> Iterator[tuple[Document, dict[str, str]]]:
     for document in documents:
         if document.is_core("ConfigMap"):
-            document.require(shapes.mistyped(document.object, shapes.CONFIG_MAP))
+            document.require(shapes.ConfigMap.errors(document.object))
             data = strings(document.object, "data")
             named = shapes.name_of(document.object) == "config-guard"
             if named or data.keys() & {"qpoptions", "Guard"}:

@@ -3,17 +3,24 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-from guard_defaults.api import validation
+from guard_defaults.api import names, validation
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import Object
+from guard_defaults.api.text import quoted
 from guard_defaults.api.validation import Finding
 from guard_defaults.cli.files.syntax import NO_BREAK, FileError, Lines, Parser
 
 MAX_BYTES = 64 * 2**20
 SUFFIXES = (".yaml", ".yml", ".json")
+
+_KINDS = {
+    names.SERVING: ("Service", "Configuration", "Revision", "Route", "DomainMapping"),
+    names.GROUP: (names.KIND, "Guardian"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +36,26 @@ class Document:
 
     @property
     def group(self) -> str:
-        return str(self.object["apiVersion"]).rpartition("/")[0]
+        version: str = self.object["apiVersion"]
+        return "" if version == "v1" else version.partition("/")[0]
 
     def is_core(self, kind: str) -> bool:
         return (self.group, self.kind) == ("", kind)
+
+    def misnamed(self, version: str, kind: str) -> list[Finding]:
+        return [
+            Finding((key,), f"is {quoted(self.object[key])}; write {wanted}")
+            for key, wanted in (("apiVersion", version), ("kind", kind))
+            if self.object[key] != wanted
+        ]
+
+    def unknown_kind(self) -> Iterator[Finding]:
+        """A typo in the kind must not let a Service or a policy pass as some other object."""
+        kinds = _KINDS.get(self.group)
+        if kinds and self.kind.removesuffix("List") not in kinds:
+            close = get_close_matches(self.kind.capitalize(), kinds, n=1)
+            advice = f"write {close[0]}" if close else f"{self.group} has {', '.join(kinds)}"
+            yield Finding(("kind",), f"is {quoted(self.kind)}; {advice}")
 
     def line_of(self, path: validation.Path) -> int:
         """The line of the field, or of the nearest one above it that is there."""
@@ -64,11 +87,11 @@ class Reader:
         self._read_stdin = False
 
     def read(
-        self, names: Iterable[str], on_error: Callable[[FileError], None] | None = None
+        self, sources: Iterable[str], on_error: Callable[[FileError], None] | None = None
     ) -> list[Document]:
         """With `on_error`, a faulty file is reported there and the others are still read."""
         try:
-            paths = [path for name in names for path in self._paths(name)]
+            paths = [path for name in sources for path in self._paths(name)]
             # A file that is named twice, say by itself and by its folder, counts once.
             unique = {path and path.resolve(): path for path in paths}
             contents = [self._content(path) for path in unique.values()]

@@ -32,7 +32,10 @@ class Judged(NamedTuple):
 
 def is_policy(document: Document) -> bool:
     """Near misses count, so that a typo gets an error and is not skipped as some other kind."""
-    in_our_group = document.group == names.GROUP and document.kind != "Guardian"
+    in_our_group = document.group == names.GROUP and document.kind not in (
+        "Guardian",
+        "GuardianList",
+    )
     return in_our_group or document.kind.lower().startswith("guarddefault")
 
 
@@ -46,13 +49,9 @@ def judge(documents: Iterable[Document]) -> Iterator[Judged]:
     for document in filter(is_policy, documents):
         obj = document.object
         name, report = shapes.name_of(obj), validate(obj.get("spec"))
-        errors = [
-            Finding((key,), f"is {quoted(obj[key])}; write {wanted}")
-            for key, wanted in (("apiVersion", names.API_VERSION), ("kind", names.KIND))
-            if obj[key] != wanted
-        ]
+        errors = document.misnamed(names.API_VERSION, names.KIND)
         errors += _unknown(obj, {"properties": fields}, ())
-        errors += list(shapes.mistyped(obj, shapes.ANY)) or shapes.metadata_errors(obj)
+        errors += shapes.Resource.errors(obj) or shapes.metadata_errors(obj)
         if name and (first := seen.setdefault(name, document)) is not document:
             message = f"{quoted(name)} is also the name of the policy at {first.file}:{first.line}"
             errors.append(Finding(("metadata", "name"), message))
@@ -64,8 +63,10 @@ def judge(documents: Iterable[Document]) -> Iterator[Judged]:
         yield Judged(document, name, None if errors else report.spec, errors, warnings)
 
 
-def specs(documents: Iterable[Document]) -> dict[str, Spec]:
+def specs(documents: list[Document]) -> dict[str, Spec]:
     """The policies by name, all of which must be valid."""
+    for document in documents:
+        document.require(document.unknown_kind())
     found = {}
     for each in judge(documents):
         each.document.require(each.errors)

@@ -1,10 +1,13 @@
 """What an unquoted word means to kubectl. PyYAML differs on `y`, dates, `1:30`, `1e3` and `0o7`."""
 
+import base64
 import math
 import re
 
 Scalar = str | int | float | bool | None
 
+_TAG = "tag:yaml.org,2002:"
+_TYPED = {_TAG + name for name in ("bool", "int", "float", "null")}
 _WORDS: dict[str, Scalar] = {
     spelling: value
     for value, words in (
@@ -21,6 +24,18 @@ _WORDS: dict[str, Scalar] = {
 _OCTAL = re.compile("[-+]?0[0-7]+")
 _INTEGER = re.compile("[-+]?(?:0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|[1-9][0-9]{0,19}|0)")
 _FLOAT = re.compile(r"[-+]?(?:\.[0-9]+|[0-9]+(?:\.[0-9]*)?)(?:[eE][-+]?[0-9]+)?")
+
+
+def of(text: str, tag: str | None, is_quoted: bool) -> Scalar:
+    if tag == f"{_TAG}binary":
+        try:
+            return base64.b64decode(text).decode()
+        except ValueError:
+            raise ValueError("this !!binary value is not text in base64") from None
+    value = resolve(text) if tag in _TYPED or not (tag or is_quoted) else text
+    if isinstance(value, float) and not math.isfinite(value):
+        raise ValueError(f"{text} is no number to Kubernetes; put it in quotes")
+    return value
 
 
 def resolve(text: str) -> Scalar:

@@ -4,12 +4,10 @@ Built on libyaml's events: PyYAML's own composer recurses without limit, keeps t
 equal keys in silence, and cannot say how far aliases expand.
 """
 
-import base64
 import json
-import math
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import yaml
 
@@ -18,12 +16,10 @@ from guard_defaults.api.text import quoted
 from guard_defaults.cli.files import scalars
 
 MAX_DEPTH = 100
-UNRENDERED = "this looks like an unrendered Helm template; pipe `helm template` to `-f -`"
+_UNRENDERED = "this looks like an unrendered Helm template; pipe `helm template` to `-f -`"
 NO_BREAK = "replace the no-break spaces with plain ones"
 
 _NO_BREAK_SPACE = "\N{NO-BREAK SPACE}".encode()
-_TAG = "tag:yaml.org,2002:"
-_TYPED = {_TAG + name for name in ("bool", "int", "float", "null")}
 _VALUE_BYTES = 16
 _JSON_OBJECT = re.compile(rb"(?:\xef\xbb\xbf)?\s*\{")
 # Where files were joined. kubectl reads each document by itself, and so takes a BOM on each.
@@ -43,12 +39,6 @@ class FileError(CannotRunError):
         self.file, self.line, self.problem = file, line, problem
 
 
-class _Anchor(NamedTuple):
-    value: Any
-    size: int
-    height: int
-
-
 class Parser:
     """One serves all of a command's files, so that many small bombs count as one."""
 
@@ -65,9 +55,8 @@ class Parser:
             while event := self._next():
                 if isinstance(event, yaml.NodeEvent):
                     self._lines: Lines = {}
-                    self._anchors: dict[str, _Anchor] = {}
-                    self._size = self._deepest = 0
-                    yield self._value(event, 0), _line(event), self._lines
+                    self._anchors: dict[str, Any] = {}
+                    yield self._value(event, 1), _line(event), self._lines
         except yaml.MarkedYAMLError as error:
             raise _explained(file, data, error) from error
         except yaml.reader.ReaderError as error:
@@ -75,59 +64,46 @@ class Parser:
             raise FileError(file, line, f"{error.reason}; save it as UTF-8 text") from error
 
     def _value(self, event: Any, depth: int) -> Any:
-        if isinstance(event, yaml.AliasEvent):
-            return self._alias(event, depth)
-        size, deepest, self._deepest = self._size, self._deepest, depth
-        self._size += _VALUE_BYTES
         value: Any
-        if isinstance(event, yaml.ScalarEvent):
-            self._size += len(event.value)
-            value = self._scalar(event)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise self._fault(event, f"*{event.anchor} names no anchor that ends before it")
+            value = self._anchors[event.anchor]
+            self._charge(event, value, depth)
+        elif isinstance(event, yaml.ScalarEvent):
+            try:
+                value = scalars.of(event.value, event.tag, bool(event.style))
+            except ValueError as error:
+                raise self._fault(event, str(error)) from error
         else:
-            self._reach(event, depth + 1)
+            self._stay_in_limits(event, depth)
             read = self._mapping if isinstance(event, yaml.MappingStartEvent) else self._list
-            value = read(depth + 1)
-        if event.anchor:
-            self._anchors[event.anchor] = _Anchor(value, self._size - size, self._deepest - depth)
-        self._deepest = max(deepest, self._deepest)
+            value = read(depth)
+        self._anchors[event.anchor] = value
         return value
 
-    def _alias(self, event: Any, depth: int) -> Any:
-        anchor = self._anchors.get(event.anchor)
-        if anchor is None:
-            raise self._fault(event, f"*{event.anchor} names no anchor that ends before it")
-        self._reach(event, depth + anchor.height)
-        self._size += anchor.size
-        self._allowance -= anchor.size
-        if self._allowance < 0:
-            raise CannotRunError(f"{self._file}:{_line(event)}: aliases expand the input too far")
-        return anchor.value
+    def _charge(self, event: Any, value: Any, depth: int) -> None:
+        """Count all that an alias stands for, as if it were written out there."""
+        self._allowance -= _VALUE_BYTES + (len(value) if isinstance(value, str) else 0)
+        nested = isinstance(value, dict | list)
+        self._stay_in_limits(event, depth if nested else 0)
+        if nested:
+            for item in (*value, *value.values()) if isinstance(value, dict) else value:
+                self._charge(event, item, depth + 1)
 
-    def _reach(self, event: Any, depth: int) -> None:
+    def _stay_in_limits(self, event: Any, depth: int) -> None:
+        # Unlike a FileError, this ends the command even where it goes on after a faulty file.
         if depth > MAX_DEPTH:
             raise CannotRunError(f"{self._file}:{_line(event)}: nested over {MAX_DEPTH} deep")
-        self._deepest = max(self._deepest, depth)
-
-    def _scalar(self, event: Any) -> scalars.Scalar:
-        text: str = event.value
-        if event.tag == f"{_TAG}binary":
-            try:
-                return base64.b64decode(text).decode()
-            except ValueError as error:
-                raise self._fault(event, "this !!binary value is not text in base64") from error
-        if event.tag not in _TYPED and (event.tag or event.style):
-            return text
-        value = scalars.resolve(text)
-        if isinstance(value, float) and not math.isfinite(value):
-            raise self._fault(event, f"{text} is no number to Kubernetes; put it in quotes")
-        return value
+        if self._allowance < 0:
+            raise CannotRunError(f"{self._file}:{_line(event)}: aliases expand the input too far")
 
     def _list(self, depth: int) -> list[Any]:
         items: list[Any] = []
         lines = self._lines[id(items)] = {}
         while not isinstance(event := self._next(), yaml.SequenceEndEvent):
             lines[len(items)] = _line(event)
-            items.append(self._value(event, depth))
+            items.append(self._value(event, depth + 1))
         return items
 
     def _mapping(self, depth: int) -> dict[str, Any]:
@@ -136,11 +112,11 @@ class Parser:
         written: dict[str, int] = {}
         while not isinstance(event := self._next(), yaml.MappingEndEvent):
             if isinstance(event, yaml.MappingStartEvent) and event.flow_style:
-                raise self._fault(event, UNRENDERED)
-            key = self._value(event, depth)
+                raise self._fault(event, _UNRENDERED)
+            key = self._value(event, depth + 1)
             if key is None or isinstance(key, dict | list):
                 raise self._fault(event, "a key must be a string; put it in quotes")
-            value = self._value(self._next(), depth)
+            value = self._value(self._next(), depth + 1)
             if key == "<<" and not getattr(event, "style", None):
                 # As in kubectl, a merge replaces the keys above it, and its first source wins.
                 for source in reversed(value) if isinstance(value, list) else [value]:
@@ -173,7 +149,7 @@ def _explained(file: str, data: bytes, error: yaml.MarkedYAMLError) -> FileError
     texts = {n + 1: lines[n].replace(b"\0", b"") for n in numbers if n < len(lines)}
     for number, text in texts.items():
         if b"{{" in text:
-            return FileError(file, number, UNRENDERED)
+            return FileError(file, number, _UNRENDERED)
     problem = f"not valid YAML or JSON: {error.problem}"
     text = texts.get(numbers[0] + 1, b"")
     if re.match(rb" *\t", text):

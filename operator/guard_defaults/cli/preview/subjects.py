@@ -12,7 +12,7 @@ from guard_defaults.api.validation import Finding
 from guard_defaults.cli import output
 from guard_defaults.cli.files import shapes
 from guard_defaults.cli.files.documents import Document
-from guard_defaults.policy.workloads import TEMPLATE, get, has_template
+from guard_defaults.policy.workloads import get
 
 _WORKLOADS = {"Service": "services", "Configuration": "configurations"}
 
@@ -40,13 +40,15 @@ def subjects(
     hooked = {(hook.group, hook.resource) for _, hook in links if hook}
     for document in documents:
         obj = document.object
-        if document.group == SERVING and document.kind.capitalize() in _WORKLOADS:
-            document.require(_workload_errors(document))
+        if document.group == SERVING and document.kind in _WORKLOADS:
+            document.require(document.misnamed(f"{SERVING}/v1", document.kind))
+            document.require(shapes.Workload.errors(obj) or shapes.metadata_errors(obj))
             resource = _WORKLOADS[document.kind]
         elif plurals := [p for p in _plurals(document.kind) if (document.group, p) in hooked]:
-            document.require(shapes.mistyped(obj, shapes.ANY))
+            document.require(shapes.Resource.errors(obj))
             resource = plurals[0]
         else:
+            document.require(document.unknown_kind())
             continue
         for finding in shapes.placeholders(obj):
             output.warn(str(document.error(finding)))
@@ -58,21 +60,10 @@ def namespaces(documents: Iterable[Document]) -> dict[str, Object]:
     found = {}
     for document in documents:
         if document.is_core("Namespace"):
-            document.require(shapes.mistyped(document.object, shapes.ANY))
+            document.require(shapes.Resource.errors(document.object))
             document.require(shapes.metadata_errors(document.object))
             found[shapes.name_of(document.object)] = document.object
     return found
-
-
-def _workload_errors(document: Document) -> Iterator[Finding]:
-    obj = document.object
-    for key, wanted in (("apiVersion", f"{SERVING}/v1"), ("kind", document.kind.capitalize())):
-        if obj[key] != wanted:
-            yield Finding((key,), f"is {quoted(obj[key])}; write {wanted}")
-    yield from shapes.mistyped(obj, shapes.WORKLOAD)
-    yield from shapes.metadata_errors(obj)
-    if not has_template(obj):
-        yield Finding(TEMPLATE, "is required")
 
 
 def _namespace_errors(obj: Object, asked: str | None) -> Iterator[Finding]:
