@@ -36,6 +36,41 @@ def template(values=None, *flags, major=4, namespace=NAME):
     return helm(*command, major=major, stdin=given)
 
 
+def render(values=None, *flags, **options):
+    """The objects by kind and name, as `Kind/name`, or as `Kind` where the name is the chart's."""
+    result = template(values, *flags, **options)
+    assert result.returncode == 0, result.stderr
+    return {
+        f"{obj['kind']}/{obj['metadata']['name']}".removesuffix(f"/{NAME}"): obj
+        for obj in yaml.safe_load_all(result.stdout)
+    }
+
+
+def container(deployment):
+    (only,) = deployment["spec"]["template"]["spec"]["containers"]
+    return only
+
+
+def native_component():
+    """What `nativePolicies.enabled` changes, as a kustomize component for the plain install."""
+    off, on = render(), render({"nativePolicies": {"enabled": True}})
+    role = f"{NAME}-native"
+    (flag,) = set(container(on["Deployment"])["args"]) - set(container(off["Deployment"])["args"])
+    edits = {
+        ("Deployment", NAME): ("add", "/spec/template/spec/containers/0/args/-", flag),
+        ("ClusterRole", role): ("replace", "/rules", on[f"ClusterRole/{role}"]["rules"]),
+    }
+    patches = [
+        {
+            "target": {"kind": kind, "name": name},
+            "patch": json.dumps([{"op": op, "path": path, "value": value}]),
+        }
+        for (kind, name), (op, path, value) in edits.items()
+    ]
+    component = {"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component"}
+    return yaml.safe_dump(component | {"patches": patches}, sort_keys=False)
+
+
 def plain_install():
     """The default render with a Namespace, and without what says that Helm manages it."""
     result = template()

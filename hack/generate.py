@@ -79,11 +79,16 @@ def plain_install():
     return f"# {HEADER}\n{chart.plain_install()}"
 
 
+def native_component():
+    return f"# {HEADER}\n{chart.native_component()}"
+
+
 FILES = {
     f"crds/{names.CRD}.yaml": definition,
     f"manifests/chart/crds/{names.CRD}.yaml": definition,
     "manifests/chart/values.schema.json": schema_file,
     "manifests/install.yaml": plain_install,
+    "manifests/native-policies/kustomization.yaml": native_component,
     "docs/reference.md": reference,
     "docs/values.md": values_page,
 }

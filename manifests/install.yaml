@@ -58,8 +58,19 @@ rules:
     resources: [services]
     verbs: [list, watch]
   - apiGroups: [serving.knative.dev]
-    resources: [configurations]
+    resources: [configurations, revisions]
     verbs: [get, list, watch]
+  # These tell which Revisions get requests, and whether their pods get the token that Guard needs.
+  - apiGroups: [serving.knative.dev]
+    resources: [routes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [list, watch]
+  # Kopf watches the CRDs to notice a kind that is installed later, such as Knative's.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
   # Helm never upgrades a CRD, so the operator does.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -72,7 +83,7 @@ rules:
     verbs: [list, watch, create, update, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
-    resourceNames: [guard-defaults]
+    resourceNames: [guard-defaults, guard-defaults-native]
     verbs: [get]
   # The rest tells a policy's status whether Guard can run. It is not in a Role, since Knative's
   # namespace may not exist yet.
@@ -80,13 +91,55 @@ rules:
     resources: [configmaps]
     resourceNames: [config-features, config-deployment]
     verbs: [get]
+  # Unlike its EndpointSlices, a Service's Endpoints can be granted by name.
   - apiGroups: [""]
-    resources: [services]
+    resources: [services, endpoints]
     resourceNames: [guard-service]
     verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [webhook.services.guard.security.knative.dev]
+    verbs: [get]
+---
+# This role owns the admission policies and bindings of the native layer, so that an uninstall, or a
+# rollback to a chart without the layer, deletes them. It exists while the layer is off too, so that
+# the operator can take down a layer that was on.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: guard-defaults-native
+  labels:
+    app.kubernetes.io/instance: guard-defaults
+    app.kubernetes.io/name: guard-defaults
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - apiGroups: [admissionregistration.k8s.io]
+    resources:
+      - validatingadmissionpolicies
+      - validatingadmissionpolicybindings
+      - mutatingadmissionpolicies
+      - mutatingadmissionpolicybindings
+    resourceNames: [guard-defaults]
+    verbs: [get, list, watch, delete]
+---
+# With this role, `kubectl get gd`, `preview` and `report -n` work for a user who has rights in one
+# namespace only. It takes a ClusterRoleBinding, since these objects are cluster-scoped.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: guard-defaults-view
+  labels:
+    app.kubernetes.io/instance: guard-defaults
+    app.kubernetes.io/name: guard-defaults
+    app.kubernetes.io/version: 0.1.0
+rules:
+  - apiGroups: [guard.security.knative.dev]
+    resources: [guarddefaults]
+    verbs: [get, list, watch]
+  # The commands learn from this object which namespaces are excluded.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [zz-guard-defaults]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -101,6 +154,23 @@ roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: guard-defaults
+subjects:
+  - kind: ServiceAccount
+    name: guard-defaults
+    namespace: "guard-defaults"
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: guard-defaults-native
+  labels:
+    app.kubernetes.io/instance: guard-defaults
+    app.kubernetes.io/name: guard-defaults
+    app.kubernetes.io/version: 0.1.0
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: guard-defaults-native
 subjects:
   - kind: ServiceAccount
     name: guard-defaults

@@ -42,6 +42,30 @@ webhook:
   # The Service's port for it. Choose it at install: deploys fail while a change rolls out.
   servicePort: 443
 
+nativePolicies:
+  # Has the operator compile the policies into the API server's own admission policies, so that
+  # most deploys still work, and `Enforce` still holds, while no replica runs.
+  enabled: false
+
+policyReports:
+  # Keeps a PolicyReport named `guard-defaults` in each namespace with workloads, where the cluster
+  # serves `wgpolicyk8s.io/v1alpha2`.
+  enabled: false
+
+guardianReaders:
+  # Namespaces whose ServiceAccounts may `get` the Guardians of their own namespace, so that Guard
+  # keeps its rules while guard-service is down. Each must exist, and a new one takes an upgrade.
+  # Any pod there can then read the rules that guard it and its neighbours.
+  namespaces: []
+  # Lets every ServiceAccount `get` the Guardians of every namespace. It needs no upkeep, but any
+  # pod in the cluster can then read any team's rules, and what Guard has learned of its requests.
+  allNamespaces: false
+
+viewers:
+  # Groups to bind the ClusterRole `guard-defaults-view` to, so that they can read the policies and
+  # run `preview` and `report -n`. A policy's spec and status can name any team's workloads.
+  groups: []
+
 health:
   # The plain HTTP port of `/healthz`, `/readyz` and `/metrics`, on the pods and the Service.
   port: 8080
@@ -139,10 +163,12 @@ networkPolicy:
   webhookFrom: []
   # Who may reach `health.port`, as NetworkPolicy peers. Empty admits anyone.
   metricsFrom: []
-  # Egress rules. The default allows the usual ports of the API server and of DNS.
+  # Egress rules. The default allows the usual ports of the API server and of DNS, and the port
+  # of guard-service's pods, whose certificate the operator checks.
   egress:
     - ports:
         - {protocol: TCP, port: 443}
         - {protocol: TCP, port: 6443}
+        - {protocol: TCP, port: 8888}
         - {protocol: TCP, port: 53}
         - {protocol: UDP, port: 53}

@@ -9,11 +9,10 @@ import yaml
 import guard_defaults
 from guard_defaults import crd
 from guard_defaults.api import names
-from hack.chart import CHART, NAME, REPOSITORY
+from hack.chart import CHART, NAME, REPOSITORY, container
 from tests.support import chart_docs
 from tests.support.api import ref
 from tests.support.chart import CONFIGURATIONS, CRD, Pod, Release, collect_garbage
-from tests.support.chart_render import container
 from tests.support.objects import GUARDED, ROOT, policy, service, values
 from tests.support.sandbox import metric
 from tests.support.waiting import eventually

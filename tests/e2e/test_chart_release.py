@@ -9,11 +9,11 @@ import yaml
 
 from guard_defaults.controller.certificates import pki
 from guard_defaults.sandbox.knative import stand_in
-from hack.chart import NAME, template
+from hack.chart import NAME, render, template
 from tests.support import chart_docs
 from tests.support.api import Refused, ref
 from tests.support.chart import CONFIGURATIONS, CRD, Release
-from tests.support.chart_render import EVERY_OPTION, render
+from tests.support.chart_render import EVERY_OPTION
 from tests.support.objects import ACTIVATE, GUARDED, ROOT, conditions, service
 from tests.support.sandbox import Sandbox, log_of
 from tests.support.waiting import eventually

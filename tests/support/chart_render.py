@@ -5,24 +5,9 @@ from pathlib import Path
 
 import yaml
 
-from hack.chart import NAME, template
+from hack.chart import container
 
 EVERY_OPTION = yaml.safe_load(Path(__file__).with_name("chart_options.yaml").read_text())
-
-
-def render(values=None, *flags, **options):
-    """The objects by kind and name, as `Kind/name`, or as `Kind` where the name is the chart's."""
-    result = template(values, *flags, **options)
-    assert result.returncode == 0, result.stderr
-    return {
-        f"{obj['kind']}/{obj['metadata']['name']}".removesuffix(f"/{NAME}"): obj
-        for obj in yaml.safe_load_all(result.stdout)
-    }
-
-
-def container(deployment):
-    (only,) = deployment["spec"]["template"]["spec"]["containers"]
-    return only
 
 
 def command_of(deployment):

@@ -9,9 +9,9 @@ import yaml
 from guard_defaults import __version__
 from guard_defaults.cli.parser import build
 from guard_defaults.cli.run import options_of
-from hack.chart import CHART, NAME, REPOSITORY, helm, template
+from hack.chart import CHART, NAME, REPOSITORY, container, helm, render, template
 from hack.values import documented
-from tests.support.chart_render import EVERY_OPTION, command_of, container, render
+from tests.support.chart_render import EVERY_OPTION, command_of
 from tests.support.objects import ROOT
 from tests.support.specs import EXAMPLES
 
@@ -74,7 +74,9 @@ def test_the_default_values_are_the_operators_own_defaults(options):
 
 def test_values_reach_the_operator(options):
     assert (
-        dataclasses.asdict(options(EVERY_OPTION)).items()
+        dataclasses.asdict(
+            options(EVERY_OPTION | {"nativePolicies": {}, "policyReports": {}})
+        ).items()
         >= {
             "webhook_port": 10260,
             "webhook_service_port": 8443,
@@ -223,6 +225,9 @@ def test_a_rollout_keeps_every_replica_unless_host_ports_forbid(host_network, su
         ("image.repository=registry.example.com/guard-defaults:1", "repository"),
         ("excludedNamespaces={Team_A}", "excludedNamespaces"),
         ("hooks={a,a}", "hooks"),
+        ("nativePolicies.enable=true", "enable"),
+        ("guardianReaders.namespaces={*}", "namespaces"),
+        ("viewers.groups=developers", "groups"),
         ("hookTimeout=2", "hookTimeout"),
         ("defaults.guard.enable=true", "enable"),
         ("defaults.mode=enforce", "mode"),

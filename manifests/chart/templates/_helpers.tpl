@@ -1,6 +1,9 @@
 {{/*
 Names are fixed, and do not follow the release's. The webhook configurations exist once in a
 cluster, so a second release must fail, and the fixed name of the ClusterRole makes Helm refuse it.
+
+`helm upgrade --reuse-values` gives the templates the values of the installed chart, which lack any
+key that was added since. So such a key is read as `(.Values.group).key`, which may be absent.
 */}}
 
 {{- define "guard-defaults.selector" -}}
@@ -35,6 +38,42 @@ labels:
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
+{{- define "guard-defaults.group" -}}
+- apiGroup: rbac.authorization.k8s.io
+  kind: Group
+  name: {{ quote . }}
+{{- end }}
+
+{{/* A ClusterRole, up to its rules. Takes the root and the name. */}}
+{{- define "guard-defaults.clusterRole" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ index . 1 }}
+  labels:
+    {{- include "guard-defaults.labels" (first .) | nindent 4 }}
+{{- end }}
+
+{{/*
+A binding of a ClusterRole, up to its subjects. Takes the root, the role's name and, for a binding
+in one namespace, that namespace.
+*/}}
+{{- define "guard-defaults.binding" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ ternary "RoleBinding" "ClusterRoleBinding" (eq (len .) 3) }}
+metadata:
+  name: {{ index . 1 }}
+  {{- range slice . 2 }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "guard-defaults.labels" (first .) | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: ClusterRole
+  name: {{ index . 1 }}
+{{- end }}
+
 {{- define "guard-defaults.image" -}}
 {{- $advice := "image.repository is required, since no image is published: push one with `make release REGISTRY=registry.example.com/team`, then pass --set image.repository=registry.example.com/team/guard-defaults" }}
 {{- required $advice .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
@@ -65,6 +104,12 @@ labels:
 {{- with .Values.hooks }}
   {{- $args = append $args (printf "--hooks=%s" (join "," .)) }}
   {{- $args = append $args (printf "--hook-timeout=%s" $.Values.hookTimeout) }}
+{{- end }}
+{{- if (.Values.nativePolicies).enabled }}
+  {{- $args = append $args "--native-policies=true" }}
+{{- end }}
+{{- if (.Values.policyReports).enabled }}
+  {{- $args = append $args "--policy-reports=true" }}
 {{- end }}
 {{- range concat $args (.Values.extraArgs | default list) }}
 {{- /* The kubelet expands $(NAME) in an argument, and turns $$ into $. */}}

@@ -1,11 +1,6 @@
 # This role owns the webhook configurations, the Secret and the Lease that the operator creates.
 # When it is deleted, Kubernetes deletes them, whether or not a pod is running.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: guard-defaults
-  labels:
-    {{- include "guard-defaults.labels" . | nindent 4 }}
+{{ include "guard-defaults.clusterRole" (list . "guard-defaults") }}
 rules:
   - apiGroups: [guard.security.knative.dev]
     resources: [guarddefaults]
@@ -20,8 +15,19 @@ rules:
     resources: [services]
     verbs: [list, watch]
   - apiGroups: [serving.knative.dev]
-    resources: [configurations]
+    resources: [configurations, revisions]
     verbs: [get, list, watch]
+  # These tell which Revisions get requests, and whether their pods get the token that Guard needs.
+  - apiGroups: [serving.knative.dev]
+    resources: [routes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [list, watch]
+  # Kopf watches the CRDs to notice a kind that is installed later, such as Knative's.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
   # Helm never upgrades a CRD, so the operator does.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -34,16 +40,23 @@ rules:
     verbs: [list, watch, create, update, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
-    resourceNames: [guard-defaults]
+    resourceNames: [guard-defaults, guard-defaults-native]
     verbs: [get]
+  {{- if (.Values.policyReports).enabled }}
+  - apiGroups: [wgpolicyk8s.io]
+    resources: [policyreports]
+    resourceNames: [guard-defaults]
+    verbs: [list, watch, create, update, patch, delete]
+  {{- end }}
   # The rest tells a policy's status whether Guard can run. It is not in a Role, since Knative's
   # namespace may not exist yet.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [config-features, config-deployment]
     verbs: [get]
+  # Unlike its EndpointSlices, a Service's Endpoints can be granted by name.
   - apiGroups: [""]
-    resources: [services]
+    resources: [services, endpoints]
     resourceNames: [guard-service]
     verbs: [get]
   - apiGroups: [admissionregistration.k8s.io]
@@ -51,15 +64,6 @@ rules:
     resourceNames: [webhook.services.guard.security.knative.dev]
     verbs: [get]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: guard-defaults
-  labels:
-    {{- include "guard-defaults.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: guard-defaults
+{{ include "guard-defaults.binding" (list . "guard-defaults") }}
 subjects:
   {{- include "guard-defaults.subjects" . | nindent 2 }}
