@@ -256,9 +256,8 @@ async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
 
 
 async def _parsed(data: bytes) -> Object:
-    value: Object
     try:
-        value = parsing.shallow(data)
+        value: Object = parsing.shallow(data)
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         # Cutting a large object can take a second, and reviews share our loop.
         value = (await asyncio.to_thread(parsing.loads, data))[0]
