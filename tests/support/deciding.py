@@ -2,6 +2,17 @@
 
 from guard_defaults.api.validation import validate
 from guard_defaults.policy.policies import Policy, PolicySet
+from tests.support.objects import POD_INFO, RECORD
+
+
+def spelled_out(short):
+    """Annotations from the short keys of the tables of scenarios."""
+
+    def key(text):
+        text = text.replace("Q/", "qpoption.knative.dev/").replace("G/", "guard.knative.dev/")
+        return {"POD": POD_INFO, "RECORD": RECORD}.get(text, text)
+
+    return {key(name): value for name, value in short.items()}
 
 
 def policy_set(specs):

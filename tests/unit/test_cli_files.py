@@ -50,6 +50,7 @@ FAULTY = {
     "a fence": (f"```yaml\n{HEAD}```\n", 1, "Markdown fence"),
     "no-break spaces": (HEAD.replace(" ", "\xa0"), 1, "no-break spaces"),
     "no kind": (f"{HEAD}---\nreplicas: 1\n", 4, "kind: is required"),
+    "a comment in JSON": ('// export\n{\n  "a": 1\n}', 1, '"// export {'),
     "a bare list": ("- a\n", 1, "kind: List"),
     "an alias of itself": (f"{HEAD}data: &a [*a]\n", 3, "*a names no anchor"),
     "infinity": (f"{HEAD}data: .inf\n", 3, "put it in quotes"),

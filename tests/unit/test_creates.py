@@ -5,19 +5,11 @@ import pytest
 import yaml
 
 from guard_defaults.policy import writes
-from tests.support.deciding import resolution
-from tests.support.objects import GUARDED, POD_INFO, RECORD, annotations, service, values
+from tests.support.deciding import resolution, spelled_out
+from tests.support.objects import GUARDED, RECORD, annotations, service, values
 
 SCENARIOS = yaml.safe_load(Path(__file__).with_name("creates.yaml").read_text())
 ON = {"cluster": {"guard": {"enabled": True}}}
-
-
-def spelled_out(short):
-    def key(text):
-        text = text.replace("Q/", "qpoption.knative.dev/").replace("G/", "guard.knative.dev/")
-        return POD_INFO if text == "POD" else text
-
-    return {key(name): value for name, value in short.items()}
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda scenario: scenario["name"])

@@ -142,13 +142,11 @@ class Reader:
 def _objects(value: Any, file: str, line: int, lines: Lines) -> Iterator[Document]:
     if value is None:
         return
+    if isinstance(value, list):
+        raise FileError(file, line, "put a list of objects in the items of a `kind: List`")
     if not isinstance(value, dict):
-        hint = ""
-        if isinstance(value, list):
-            hint = "; put a list in the items of a `kind: List`"
-        elif "\N{NO-BREAK SPACE}" in str(value):
-            hint = f"; {NO_BREAK}"
-        raise FileError(file, line, f"this is not a Kubernetes object{hint}")
+        hint = f"; {NO_BREAK}" if "\N{NO-BREAK SPACE}" in str(value) else ""
+        raise FileError(file, line, f"{quoted(str(value), 40)} is not a Kubernetes object{hint}")
     document = Document(value, file, line, lines)
     document.require(
         Finding((key,), "is required, as a string, in every Kubernetes object")

@@ -1,0 +1,334 @@
+# What becomes of a write to a stored object. Keys are shortened as in creates.yaml.
+#
+# `stored` and `request` describe an object, by default a Service:
+#   has       the template's annotations, or a Revision's own
+#   ours      more of them, by source, with the record that lists them
+#   record    a record with no values beside it: by source, or as raw text
+#   applied   the annotations in the file that kubectl last applied
+#   managers  for each entry of managedFields, its operation and then the annotations that it owns
+#   rollout, modifier, traffic, owner, deleting, and the arguments of tests.support.objects.service
+#
+# `expected` has the resulting `template` (stored, request, or its annotations as above), or words
+# of the refusal. `refused_last` is one that only the validating step may give.
+
+# The user's part of the template is unchanged.
+- name: a traffic shift keeps the template after the default changed
+  policies: &five {a: {templateAnnotations: {k: 5s}}}
+  stored: &two {ours: {a: {k: 2s}}}
+  request: {<<: *two, traffic: 50}
+  expected: &kept {template: stored}
+- name: a label keeps the template after the policy was deleted
+  policies: {}
+  stored: *two
+  request: {<<: *two, labels: {a: b}}
+  expected: *kept
+- name: a Service that is older than the policy gains nothing from a traffic shift
+  policies: &enforce {a: {mode: Enforce, templateAnnotations: {k: 5s}}}
+  stored: {}
+  request: {traffic: 50}
+  expected: *kept
+- name: a violator's traffic shift is not refused
+  policies: *enforce
+  stored: &violator {has: {k: mine}}
+  request: {<<: *violator, traffic: 50}
+  expected: *kept
+- name: the same file without our annotations gets them back
+  policies: *five
+  stored: {<<: *two, has: {own: x}}
+  request: {has: {own: x}}
+  expected: *kept
+- name: empty metadata is no change
+  policies: *five
+  stored: *two
+  request: {metadata: {creationTimestamp: null, labels: {}}}
+  expected: *kept
+- name: lastModifier is put back where the spec ends as it is stored
+  policies: *five
+  stored: {<<: *two, modifier: alice}
+  request: {modifier: bob}
+  expected: {template: stored, modifier: alice}
+- name: lastModifier is the new writer's where the traffic changed
+  policies: *five
+  stored: {<<: *two, modifier: alice}
+  request: {modifier: bob, traffic: 50}
+  expected: {template: stored, modifier: bob}
+- name: a standalone Configuration is treated as a Service is
+  policies: *five
+  stored: {<<: *two, kind: Configuration}
+  request: {kind: Configuration}
+  expected: *kept
+
+# The user's part changed.
+- name: a deploy adds, updates and withdraws ours, and keeps theirs
+  policies: {a: {templateAnnotations: {k: 5s, new: x, own: default}}}
+  stored: &mixed {has: {own: mine}, ours: {a: {k: 2s, gone: x}}}
+  request: {<<: *mixed, image: new}
+  expected: {template: {has: {own: mine}, ours: {a: {k: 5s, new: x}}}}
+- name: the record is gone when no key is ours
+  policies: {}
+  stored: *two
+  request: {<<: *two, image: new}
+  expected: {template: {}}
+- name: an annotation added is a deploy
+  policies: *five
+  stored: *two
+  request: {<<: *two, has: {own: x}}
+  expected: {template: {has: {own: x}, ours: {a: {k: 5s}}}}
+- name: an annotation removed is a deploy
+  policies: *five
+  stored: {<<: *two, has: {own: x}}
+  request: *two
+  expected: &current {template: {ours: {a: {k: 5s}}}}
+- name: a label on the template is a deploy
+  policies: *five
+  stored: *two
+  request: {<<: *two, metadata: {labels: {a: b}}}
+  expected: *current
+- name: a field removed is a deploy
+  policies: *five
+  stored: {<<: *two, timeoutSeconds: 5}
+  request: *two
+  expected: *current
+- name: removing one's own value brings the default
+  policies: *five
+  stored: *violator
+  request: {}
+  expected: *current
+- name: a violator's deploy is refused
+  policies: *enforce
+  stored: *violator
+  request: {<<: *violator, image: new}
+  expected: {refused: 'enforces k: "5s", but it is "mine"'}
+- name: a violator's new annotation is refused
+  policies: *enforce
+  stored: *violator
+  request: {has: {k: mine, own: x}}
+  expected: {refused: enforces k}
+- name: a violator's added list item is refused
+  policies: *enforce
+  stored: {<<: *violator, volumes: [{name: a}]}
+  request: {<<: *violator, volumes: [{name: a}, {name: b}]}
+  expected: {refused: enforces k}
+- name: a violator's removed list item is refused
+  policies: *enforce
+  stored: {<<: *violator, volumes: [{name: a}, {name: b}]}
+  request: {<<: *violator, volumes: [{name: a}]}
+  expected: {refused: enforces k}
+- name: taking the token away is refused
+  policies: &guard {a: {mode: Enforce, guard: {enabled: true}}}
+  stored: &guarded {ours: {a: {Q/guard-activate: enable, POD: enabled}}}
+  request: {<<: *guarded, automountServiceAccountToken: false}
+  expected: {refused: cannot start}
+- name: a violator's file that defaulting may yet complete is left to the validating step
+  policies: *enforce
+  stored: {<<: *violator, timeoutSeconds: 300, volumes: [{name: a, emptyDir: {}}]}
+  request: {<<: *violator, serviceAccountName: "", volumes: [{name: a}]}
+  expected: {refused_last: enforces k, warns: enforces k}
+- name: so is one whose quantities Knative may yet respell
+  policies: *enforce
+  stored: {<<: *violator, containers: [{resources: {limits: {cpu: 500m}}}]}
+  request: {<<: *violator, containers: [{resources: {limits: {cpu: "0.5"}}}]}
+  expected: {refused_last: enforces k, warns: enforces k}
+- name: an option follows its shorthand
+  policies: {}
+  stored: {has: {G/use-crd: "true"}, ours: &short {G/use-crd: {Q/guard-config-use-crd: "true"}}}
+  request: {has: {G/use-crd: "false"}, ours: *short}
+  expected: {template: {has: {G/use-crd: "false"}, ours: {G/use-crd: {Q/guard-config-use-crd: "false"}}}}
+- name: an option goes with its shorthand
+  policies: {}
+  stored: {has: {G/use-crd: "true"}, ours: *short}
+  request: {ours: *short}
+  expected: {template: {}}
+
+# The rollout annotation.
+- name: a first rollout takes the current defaults
+  policies: *five
+  stored: *two
+  request: &rollout {<<: *two, rollout: "1"}
+  expected: *current
+- name: a later rollout does too, from a file without our annotations
+  policies: *five
+  stored: *rollout
+  request: {rollout: "2"}
+  expected: *current
+- name: the same rollout value asks for nothing
+  policies: *five
+  stored: *rollout
+  request: *rollout
+  expected: *kept
+- name: removing the rollout annotation asks for nothing
+  policies: *five
+  stored: *rollout
+  request: *two
+  expected: *kept
+- name: an empty rollout value asks for nothing
+  policies: *five
+  stored: *rollout
+  request: {<<: *two, rollout: ""}
+  expected: *kept
+- name: a rollout changes nothing where only the record is behind
+  policies: {renamed: {templateAnnotations: {k: 2s}}}
+  stored: *two
+  request: *rollout
+  expected: *kept
+- name: a rollout leaves a named Revision alone
+  policies: *five
+  stored: {<<: *two, revision: hello-a}
+  request: {<<: *rollout, revision: hello-a}
+  expected: {template: stored, warns: does nothing for a named Revision}
+- name: a rollout leaves a Service that is being deleted alone
+  policies: *five
+  stored: {<<: *two, deleting: true}
+  request: {<<: *rollout, deleting: true}
+  expected: *kept
+- name: a violator's rollout is refused
+  policies: *enforce
+  stored: *violator
+  request: {<<: *violator, rollout: "1"}
+  expected: {refused: enforces k}
+
+# A Configuration that a Service owns.
+- name: an owned Configuration is never mutated
+  policies: *five
+  stored: &owned {kind: Configuration, owner: Service}
+  request: {<<: *owned, image: new}
+  expected: &as_sent {template: request}
+- name: nor is a new one
+  policies: *five
+  request: *owned
+  expected: *as_sent
+- name: an owned Configuration is still checked against Enforce
+  policies: *enforce
+  stored: *owned
+  request: {<<: *owned, image: new}
+  expected: {refused: is missing}
+- name: so is a new one
+  policies: *enforce
+  request: *owned
+  expected: {refused: is missing}
+- name: an owned violator can be labelled
+  policies: *enforce
+  stored: *owned
+  request: {<<: *owned, labels: {a: b}}
+  expected: *kept
+- name: a Configuration that another kind owns is mutated
+  policies: *five
+  request: {kind: Configuration, owner: Route}
+  expected: *current
+- name: an owner does not take a Service out of the defaults
+  policies: *five
+  request: {owner: Service}
+  expected: *current
+
+# A Revision.
+- name: no default is due on a Revision
+  policies: *five
+  request: &bare {kind: Revision}
+  expected: *as_sent
+- name: a Revision that is created directly must comply
+  policies: *enforce
+  request: *bare
+  expected: {refused_last: is missing}
+- name: a Revision that complies can be created
+  policies: *enforce
+  request: &complies {kind: Revision, has: {k: 5s}}
+  expected: *as_sent
+- name: a Revision's enforced value cannot be changed
+  policies: *enforce
+  stored: *complies
+  request: &wrong {kind: Revision, has: {k: mine}}
+  expected: {refused_last: it is "mine"}
+- name: a Revision's enforced value cannot be taken off
+  policies: *enforce
+  stored: *complies
+  request: *bare
+  expected: {refused_last: is missing}
+- name: a Revision that is older than the policy can be edited
+  policies: *enforce
+  stored: *wrong
+  request: {kind: Revision, has: {k: mine, own: x}}
+  expected: *as_sent
+- name: a Revision's wrong value can be taken off
+  policies: *enforce
+  stored: *wrong
+  request: *bare
+  expected: *as_sent
+- name: a Revision cannot gain a wrong value
+  policies: *enforce
+  stored: *bare
+  request: *wrong
+  expected: {refused_last: it is "mine"}
+
+# Whose a value is.
+- name: the stored record counts where the request has none
+  policies: *five
+  stored: *two
+  request: {has: {k: 2s}, image: new}
+  expected: *current
+- name: an unreadable record is none
+  policies: *five
+  stored: *two
+  request: {has: {k: 2s}, record: "{damaged", image: new}
+  expected: *current
+- name: the request's record counts where it has one
+  policies: {a: {templateAnnotations: {k: 5s, other: x}}}
+  stored: *two
+  request: {has: {k: 2s}, ours: {a: {other: x}}, image: new}
+  expected: {template: {has: {k: 2s}, ours: {a: {other: x}}}}
+- name: a value that differs from the record is the user's
+  policies: *five
+  stored: *two
+  request: {has: {k: 9s}, record: {a: {k: 2s}}}
+  expected: {template: {has: {k: 9s}}}
+- name: a value in the applied file is the user's
+  policies: *five
+  stored: *two
+  request: {<<: *two, applied: {has: {k: 2s}}, image: new}
+  expected: &pinned {template: {has: {k: 2s}}}
+- name: unless that file is an export, with the record
+  policies: *five
+  stored: *two
+  request: {<<: *two, applied: *two, image: new}
+  expected: *current
+- name: or has another value
+  policies: *five
+  stored: *two
+  request: {<<: *two, applied: {has: {k: 9s}}, image: new}
+  expected: *current
+- name: a pin of one value leaves the others ours
+  policies: {a: {templateAnnotations: {k: 5s, example.com/other: new}}}
+  stored: &both {ours: {a: {k: 2s, example.com/other: old}}}
+  request: {<<: *both, applied: {has: {k: 2s}}, image: new}
+  expected: {template: {has: {k: 2s}, ours: {a: {example.com/other: new}}}}
+- name: a value that server-side apply owns is the user's
+  policies: *five
+  stored: *two
+  request: {<<: *two, managers: [[Update, RECORD], [Apply, RECORD], [Apply, k]], image: new}
+  expected: *pinned
+- name: unless its manager owns the record too
+  policies: *five
+  stored: *two
+  request: {<<: *two, managers: [[Apply, k, RECORD], [Apply, other]], image: new}
+  expected: *current
+- name: replace cannot pin a value that is recorded
+  policies: *five
+  stored: *two
+  request: {has: {k: 2s}, managers: [[Update, k]], image: new}
+  expected: *current
+- name: pinning the recorded value is no template change
+  policies: *five
+  stored: *two
+  request: {<<: *two, applied: {has: {k: 2s}}}
+  expected: *kept
+- name: the record grants nothing
+  policies: *enforce
+  stored: *two
+  request: {ours: {a: {k: forged}}, applied: {has: {k: forged}}}
+  expected: {refused: it is "forged"}
+- name: a long value is ours by its digest
+  policies: {}
+  stored: &long
+    has: {k: "https://guard-service.knative-serving"}
+    record: {a: {k: "sha256:ab9478a84953341f6ba97adf18d8177d"}}
+  request: {<<: *long, image: new}
+  expected: {template: {}}
