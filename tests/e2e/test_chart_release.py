@@ -10,7 +10,7 @@ import yaml
 from guard_defaults.controller.certificates import pki
 from guard_defaults.sandbox.knative import stand_in
 from hack.chart import NAME, render, template
-from tests.support import chart_docs
+from tests.support import chart_docs, guard_service
 from tests.support.api import Refused, ref
 from tests.support.chart import CONFIGURATIONS, CRD, Release
 from tests.support.chart_render import EVERY_OPTION
@@ -63,8 +63,7 @@ def test_the_roles_suffice_and_the_manual_meets_guards_prerequisites(sandbox, re
     sandbox.api.create(ref("Namespace", "knative-serving"))
     for name in ("config-features", "config-deployment"):
         sandbox.api.create(ref("ConfigMap", name, "knative-serving"))
-    guard_service = ref("Service", "guard-service", "knative-serving", "v1")
-    sandbox.api.create(guard_service | {"spec": {"ports": [{"port": 443}]}})
+    guard_service.install(sandbox.api)
     sandbox.api.create(service())
     sandbox.api.create(service("alone", kind="Configuration"))
 

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from guard_defaults import crd
+from tests.support import guard_service
 from tests.support.api import Refused, ref
 from tests.support.objects import (
     ACTIVATE,
@@ -127,9 +128,7 @@ def test_prerequisites_follow_knatives_set_up_and_leave_ready_alone(cluster):
     image = {"queue-sidecar-image": "example.com/queue-with-guard"}
     configure("config-deployment", image | {"queue-sidecar-token-audiences": "guard-service"})
     missing = cluster.wait_for("cluster", "PrerequisitesMet", "False", "GuardServiceMissing")
-    api.apply(
-        ref("Service", "guard-service", namespace, "v1") | {"spec": {"ports": [{"port": 443}]}}
-    )
+    guard_service.install(api)
     after = conditions(cluster.wait_for("cluster", "PrerequisitesMet", "True"))
 
     def since(found):

@@ -1,6 +1,7 @@
 import pytest
 
-from guard_defaults.controller.status.prerequisites import Setup, Unreadable, verdict
+from guard_defaults.policy.prerequisites import cluster_ready, condition_ready, verdict
+from guard_defaults.policy.setup import Handshake, Setup, Unreadable
 from tests.support.deciding import policy_set
 
 GUARD = {"guard": {"enabled": True}}
@@ -8,6 +9,15 @@ OTHER = {"qpoptions": {"other-activate": "enable"}}
 IMAGE, AUDIENCES = "queue-sidecar-image", "queue-sidecar-token-audiences"
 DEPLOYMENT = {IMAGE: "example.com/security-guard/cmd/queue", AUDIENCES: "a, guard-service"}
 GOOD = Setup("knative-serving", {"queueproxy.mount-podinfo": "Allowed"}, DEPLOYMENT, {}, False)
+ANSWERED = Handshake(frozenset([80, 443]))
+UNTRUSTED = {"handshake": ANSWERED._replace(distrust="certificate has expired")}
+PLAIN = {"handshake": ANSWERED._replace(speaks_tls=False)}
+DOWN = {"has_endpoint": False}
+FORBIDDEN = Unreadable("forbidden")
+
+
+def guard(**fields):
+    return {"guard": {"enabled": True, **fields}}
 
 
 def judged(spec, **changes):
@@ -54,6 +64,22 @@ def judged(spec, **changes):
             "True",
             "Configured",
         ),
+        (GUARD, {"has_guardian_crd": False}, "False", "GuardianCRDMissing"),
+        (guard(guardianSource="ConfigMap"), {"has_guardian_crd": False}, "True", "Configured"),
+        (OTHER, {"has_guardian_crd": False} | DOWN | UNTRUSTED, "True", "Configured"),
+        (GUARD, {"has_guardian_crd": FORBIDDEN}, "Unknown", "CannotRead"),
+        (GUARD, DOWN, "False", "GuardServiceNotReady"),
+        (GUARD, {"has_endpoint": None}, "False", "GuardServiceNotReady"),
+        (GUARD, {"has_endpoint": None, "handshake": ANSWERED}, "True", "Configured"),
+        (GUARD, DOWN | {"guard_service": {"type": "ExternalName"}}, "True", "Configured"),
+        (GUARD, {"has_endpoint": FORBIDDEN}, "Unknown", "CannotRead"),
+        (GUARD, {"has_endpoint": FORBIDDEN, "handshake": ANSWERED}, "True", "Configured"),
+        (GUARD, UNTRUSTED, "False", "CertificateUntrusted"),
+        (GUARD, UNTRUSTED | DOWN, "False", "CertificateUntrusted"),
+        (guard(url="https://guard-service.knative-serving:1"), UNTRUSTED, "True", "Configured"),
+        (GUARD, PLAIN, "False", "GuardURLMismatch"),
+        (guard(url="http://guard-service.knative-serving"), PLAIN, "True", "Configured"),
+        (guard(url="http://guard-service.knative-serving"), UNTRUSTED, "False", "GuardURLMismatch"),
     ],
 )
 def test_the_verdict(spec, changes, status, reason):
@@ -80,3 +106,32 @@ def test_the_message_gives_every_fix_for_both_kinds_of_install():
     )
     assert "spec.config.features of the KnativeServing" in message
     assert "queue-sidecar-token-audiences: a,guard-service" in message
+
+
+def test_the_message_says_when_the_certificate_was_not_checked():
+    unchecked = "The certificate of guard-service was not checked: no route"
+    assert unchecked in judged(GUARD, handshake=Unreadable("no route")).message
+    assert "certificate" not in judged(GUARD, handshake=ANSWERED).message
+
+
+@pytest.mark.parametrize(
+    ("changes", "reported", "counted"),
+    [
+        ({}, True, True),
+        (DOWN, None, True),
+        (UNTRUSTED, False, False),
+        (DOWN | UNTRUSTED, False, False),
+        (DOWN | {"has_guardian_crd": False}, False, False),
+        ({"features": FORBIDDEN}, None, None),
+        (DOWN | {"features": FORBIDDEN}, None, None),
+    ],
+)
+def test_a_restarting_guard_service_changes_no_count_and_hides_no_fault(changes, reported, counted):
+    setup = GOOD._replace(**changes)
+    assert cluster_ready(setup, {}) is reported
+    assert condition_ready(judged(GUARD, **changes)._asdict()) is reported
+    assert cluster_ready(setup, {}, counting=True) is counted
+
+
+def test_a_policy_that_activates_nothing_says_nothing_of_the_cluster():
+    assert condition_ready(judged({"guard": {"enabled": False}})._asdict()) is None

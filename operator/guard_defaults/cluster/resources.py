@@ -32,6 +32,7 @@ ROUTES = Resource(names.SERVING, "v1", "routes", "Route")
 
 CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap")
 CORE_SERVICES = Resource("", "v1", "services", "Service")
+ENDPOINTS = Resource("", "v1", "endpoints", "Endpoints")
 EVENTS = Resource("", "v1", "events", "Event")
 NAMESPACES = Resource("", "v1", "namespaces", "Namespace")
 SECRETS = Resource("", "v1", "secrets", "Secret")

@@ -1,136 +1,84 @@
-"""Whether Knative is set up so that an activated extension really runs."""
+"""The set-up as the operator sees it: the cluster's objects, and a handshake with guard-service."""
 
+import asyncio
+import contextlib
 import re
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
-from urllib.parse import urlsplit
+import ssl
+from collections.abc import Mapping
+from typing import Any
 
-from guard_defaults.api.qpoptions import GUARD_ACTIVATE, GUARD_URL
-from guard_defaults.cluster import resources
-from guard_defaults.cluster.client import ApiError, Cluster
-from guard_defaults.controller.verdict import Verdict, false, true, unknown
-from guard_defaults.policy.policies import Policy
+from guard_defaults.cluster import setup as objects
+from guard_defaults.cluster.client import Cluster
+from guard_defaults.policy.prerequisites import verdict
+from guard_defaults.policy.setup import (
+    CERTIFIED_NAME,
+    GUARD_WEBHOOK,
+    ROOT_CA,
+    Handshake,
+    Setup,
+    Unreadable,
+)
 
-GUARD_SERVICE = "guard-service"
-GUARD_WEBHOOK = "webhook.services.guard.security.knative.dev"
+__all__ = ["GUARD_WEBHOOK", "Setup", "read", "verdict"]
 
-_STOCK_IMAGE = re.compile(r"(^|/)knative(\.dev)?[-/]serving[-/](cmd[-/])?queue($|[:@])")
-_INSTALL_GUARD = "or in a KnativeServing set spec.security.securityGuard.enabled: true"
+DIAL_SECONDS = 2
 
-
-class Unreadable(NamedTuple):
-    cause: str
-
-
-class Setup(NamedTuple):
-    """What we could read of Knative's and Guard's installation. None: it does not exist."""
-
-    namespace: str
-    features: Mapping[str, str] | Unreadable | None
-    deployment: Mapping[str, str] | Unreadable | None
-    guard_service: Mapping[str, str] | Unreadable | None
-    has_guard_webhook: bool
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTIFICATE-----", re.A)
 
 
-async def read(cluster: Cluster, namespace: str) -> Setup:
-    async def data(path: str) -> Mapping[str, str] | Unreadable | None:
-        try:
-            found = await cluster.find(path)
-        except ApiError as error:
-            if error.status != 403:
-                raise
-            return Unreadable(str(error))
-        return None if found is None else found.get("data") or {}
-
-    return Setup(
-        namespace,
-        await data(resources.CONFIG_MAPS.path("config-features", namespace)),
-        await data(resources.CONFIG_MAPS.path("config-deployment", namespace)),
-        await data(resources.CORE_SERVICES.path(GUARD_SERVICE, namespace)),
-        isinstance(await data(resources.MUTATING.path(GUARD_WEBHOOK)), Mapping),
-    )
+async def read(cluster: Cluster, namespace: str, before: Setup | None = None) -> Setup:
+    """`before` is the last result, parts of which stand while a server restarts."""
+    setup = await objects.read(cluster, namespace)
+    # An API server that is starting lists only some of its APIs.
+    if before and before.has_guardian_crd != setup.has_guardian_crd:
+        setup = setup if await cluster.is_ready() else before
+    if not isinstance(setup.guard_service, Mapping) or not isinstance(setup.deployment, Mapping):
+        return setup._replace(handshake=Unreadable("its Service or its CA cannot be read"))
+    if setup.has_endpoint is False:
+        # A certificate that was refused must not count as accepted while guard-service restarts.
+        if before and before.deployment == setup.deployment:
+            return setup._replace(handshake=before.handshake)
+        return setup._replace(handshake=Unreadable("it had no ready endpoint"))
+    handshake = await dial(setup.guard_service, setup.deployment.get(ROOT_CA, ""))
+    return setup._replace(handshake=handshake)
 
 
-def verdict(policy: Policy, setup: Setup) -> Verdict:
-    if not policy.activations:
-        return true("NotNeeded", "the policy activates no extension")
-    findings = [*_pod_info(setup), *_queue_proxy(policy, setup)]
-    # Without Knative's ConfigMaps we may be looking in the wrong namespace.
-    if GUARD_ACTIVATE in policy.activations and (setup.features, setup.deployment) != (None, None):
-        findings += _guard_service(policy, setup)
-    if not findings:
-        return true(
-            "Configured",
-            "pod info is mounted and the queue-proxy image is not Knative's stock one; "
-            "what that image contains is not checked",
-        )
-    findings.sort(key=lambda finding: finding.status != "False")
-    return findings[0]._replace(message=". ".join(finding.message for finding in findings))
-
-
-def _cannot_tell(name: str, found: Unreadable | None, setup: Setup) -> Verdict:
-    if found:
-        return unknown("CannotRead", f"Cannot read {name}: {found.cause}; grant the operator get")
-    return unknown(
-        "KnativeConfigNotFound",
-        f"There is no ConfigMap {setup.namespace}/{name}: install Knative Serving, or tell the "
-        "operator its namespace",
-    )
-
-
-def _how(setup: Setup, config: str, key: str, value: str) -> str:
-    return (
-        f"set {key}: {value} in ConfigMap {setup.namespace}/config-{config}, "
-        f"or under spec.config.{config} of the KnativeServing"
-    )
-
-
-def _pod_info(setup: Setup) -> Iterator[Verdict]:
-    key = "queueproxy.mount-podinfo"
-    if not isinstance(setup.features, Mapping):
-        yield _cannot_tell("config-features", setup.features, setup)
-    elif setup.features.get(key, "").lower() not in ("enabled", "allowed"):
-        how = _how(setup, "features", key, "allowed")
-        yield false("PodInfoDisabled", f"Extensions cannot see their annotations: {how}")
-
-
-def _queue_proxy(policy: Policy, setup: Setup) -> Iterator[Verdict]:
-    config = setup.deployment
-    if not isinstance(config, Mapping):
-        yield _cannot_tell("config-deployment", config, setup)
-        return
-    image = config.get("queue-sidecar-image") or config.get("queueSidecarImage")
-    how = _how(setup, "deployment", "queue-sidecar-image", "<an image built with the extension>")
-    if not image:
-        yield unknown("ImageUnknown", f"No queue-proxy image is named: {how}")
-    elif _STOCK_IMAGE.search(image.strip()):
-        yield false("StockQueueProxy", f"Knative's stock queue-proxy has no extensions: {how}")
-    key = "queue-sidecar-token-audiences"
-    audiences = [audience.strip() for audience in config.get(key, "").split(",")]
-    if GUARD_ACTIVATE in policy.activations and GUARD_SERVICE not in audiences:
-        how = _how(setup, "deployment", key, ",".join(filter(None, [*audiences, GUARD_SERVICE])))
-        yield false("TokenAudienceMissing", f"Guard has no token for {GUARD_SERVICE}: {how}")
-
-
-def _guard_service(policy: Policy, setup: Setup) -> Iterator[Verdict]:
-    host = _host(policy.annotations.get(GUARD_URL, ""))
-    if host and not f"{host}.".startswith(f"{GUARD_SERVICE}.{setup.namespace}."):
-        yield unknown(
-            "GuardServiceElsewhere",
-            f"The policy points Guard at {host}, which we do not check: make sure that it answers",
-        )
-    elif setup.guard_service is None:
-        yield false(
-            "GuardServiceMissing",
-            f"There is no Service {setup.namespace}/{GUARD_SERVICE}: install Security-Guard, "
-            + _INSTALL_GUARD,
-        )
-    elif isinstance(setup.guard_service, Unreadable):
-        yield _cannot_tell(GUARD_SERVICE, setup.guard_service, setup)
-
-
-def _host(url: str) -> str | None:
+async def dial(service: Mapping[str, Any], root_ca: str) -> Handshake | Unreadable:
+    """One handshake with the Service's cluster IP. Nothing is sent over the connection."""
+    address = service.get("clusterIP")
+    targets = {each["port"]: each.get("targetPort") for each in service.get("ports") or ()}
+    if address in (None, "", "None") or not targets:
+        return Unreadable("the Service has no cluster IP")
+    port = 443 if 443 in targets else next(iter(targets))
+    answer = Handshake(frozenset(each for each in targets if targets[each] == targets[port]))
     try:
-        return urlsplit(url).hostname
-    except ValueError:  # Brackets around what is no IPv6 address.
-        return url
+        async with asyncio.timeout(DIAL_SECONDS):
+            _, writer = await asyncio.open_connection(
+                address, port, ssl=_trusting(root_ca), server_hostname=CERTIFIED_NAME
+            )
+    except ssl.SSLCertVerificationError as error:
+        return answer._replace(distrust=error.verify_message.rstrip("."))
+    except OSError as error:
+        if isinstance(error, ssl.SSLError) and error.reason == "WRONG_VERSION_NUMBER":
+            return answer._replace(speaks_tls=False)
+        return Unreadable(
+            f"no TLS handshake with {address} on port {port}; let the operator's pods reach "
+            f"guard-service's on port {targets[port]}"
+        )
+    writer.close()
+    return answer
+
+
+def _trusting(root_ca: str) -> ssl.SSLContext:
+    """Verifies as Guard does, but without the public CAs, which do not certify guard-service."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # Go trusts any certificate that it is given, self-signed or not, and ignores the common name.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.hostname_checks_common_name = False
+    # Guard passes over what it cannot parse, and verifies nothing if that leaves no certificate.
+    for block in _CERTIFICATE.findall(root_ca):
+        with contextlib.suppress(ssl.SSLError):
+            context.load_verify_locations(cadata=block)
+    if not context.cert_store_stats()["x509"]:
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    return context
