@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/name: guard-defaults
   annotations:
-    guard.security.knative.dev/schema-revision: '1'
+    guard.security.knative.dev/schema-revision: '2'
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
 spec:
   group: guard.security.knative.dev
@@ -46,6 +46,15 @@ spec:
     - name: Outdated
       type: integer
       jsonPath: .status.coverage.outdated
+    - name: Violating
+      type: integer
+      jsonPath: .status.coverage.violating
+    - name: Unguarded
+      type: integer
+      jsonPath: .status.coverage.unguarded
+    - name: Expires
+      type: string
+      jsonPath: .spec.expires
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
@@ -207,6 +216,37 @@ spec:
                     maxItems: 64
                     type: array
                 type: object
+              workloads:
+                description: Narrows the selectors to these Services and Configurations, each as namespace/name.
+                  Unlike a label, a name cannot be copied to another Service.
+                items:
+                  maxLength: 317
+                  type: string
+                  x-kubernetes-validations:
+                  - rule: self.matches(r'^(?:[a-z0-9](?:[-a-z0-9]{0,61}[a-z0-9])?/[a-z0-9](?:[-a-z0-9]*[a-z0-9])?(?:\.[a-z0-9](?:[-a-z0-9]*[a-z0-9])?)*)$')
+                    message: is not of the form namespace/name
+                maxItems: 256
+                minItems: 1
+                type: array
+              strict:
+                description: For Enforce and Audit. Also refuses a user's own option for an activated
+                  extension, and a write that sends more traffic to a Revision without the enforced values.
+                type: boolean
+              expires:
+                description: For Exempt. The time at which the policy stops applying, such as 2030-03-01T00:00:00Z.
+                maxLength: 40
+                type: string
+                x-kubernetes-validations:
+                - rule: self.matches(r'^(?:[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])T(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]+)?(?:Z|[-+](?:[01][0-9]|2[0-3]):[0-5][0-9]))$')
+                  message: is not a time with a zone; write it like "2030-03-01T00:00:00Z"
+              reason:
+                description: Why the policy exists. For people only.
+                maxLength: 1024
+                type: string
+              contact:
+                description: Where users can get help. Shown in the policy's refusals and warnings.
+                maxLength: 256
+                type: string
               guard:
                 description: Security-Guard's options in plain terms. An omitted field writes nothing.
                 properties:
@@ -385,6 +425,12 @@ spec:
                 || has(self.guard.url))) || (has(self.qpoptions) && size(self.qpoptions) > 0) || (has(self.templateAnnotations)
                 && size(self.templateAnnotations) > 0))
               message: an Exempt policy sets nothing; remove guard, qpoptions and templateAnnotations
+            - rule: '!has(self.expires) || self.mode == ''Exempt'''
+              message: only an Exempt policy can expire; remove expires
+              fieldPath: .expires
+            - rule: '!has(self.strict) || !self.strict || self.mode in [''Enforce'', ''Audit'']'
+              message: only an Enforce or Audit policy can be strict; remove strict
+              fieldPath: .strict
             - rule: '!has(self.guard) || !has(self.guard.enabled) || !has(self.qpoptions) || !(''guard-activate''
                 in self.qpoptions) || self.qpoptions[''guard-activate''] == (self.guard.enabled ? ''enable''
                 : ''disable'')'
@@ -434,8 +480,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Accepted, RequirementsMet, WebhooksReady, PrerequisitesMet, or Ready
-                        (the first three).
+                      description: Ready, which sums up Accepted, RequirementsMet and WebhooksReady; or
+                        one of PrerequisitesMet, OutageSafe and Counted, which are no part of it.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -479,7 +525,8 @@ spec:
                 properties:
                   matched:
                     description: The Services and standalone Configurations that the policy selects, or
-                      that still carry a value to be taken back from it. The sum of the four counts below.
+                      that still carry a value to be taken back from it. The sum of current, outdated,
+                      overridden and violating.
                     type: integer
                   current:
                     description: Those that have the policy's values.
@@ -494,6 +541,11 @@ spec:
                   violating:
                     description: Those whose next deploy is refused. Under Audit, those that Enforce would
                       refuse.
+                    type: integer
+                  unguarded:
+                    description: 'For a policy that activates an extension: the workloads that it selects,
+                      exempt or not, with a reachable Revision on which the extension does not run. No
+                      part of matched.'
                     type: integer
                   sample:
                     description: The first few names, as namespace/name.
@@ -512,6 +564,12 @@ spec:
                         type: array
                       violating:
                         description: Some of the violating workloads.
+                        items:
+                          type: string
+                        maxItems: 10
+                        type: array
+                      unguarded:
+                        description: Some of the unguarded workloads.
                         items:
                           type: string
                         maxItems: 10

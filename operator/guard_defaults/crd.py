@@ -8,7 +8,7 @@ from guard_defaults.policy.cel import schema_rules
 
 # Raise this with every change to the definition: a replica never applies a lower revision over a
 # higher one, so an old pod cannot take away a new field in the middle of an upgrade.
-REVISION = 1
+REVISION = 2
 
 _COLUMNS = [
     ("Mode", "string", ".spec.mode"),
@@ -18,6 +18,10 @@ _COLUMNS = [
     ("Reason", "string", ".status.reason"),
     ("Matched", "integer", ".status.coverage.matched"),
     ("Outdated", "integer", ".status.coverage.outdated"),
+    ("Violating", "integer", ".status.coverage.violating"),
+    ("Unguarded", "integer", ".status.coverage.unguarded"),
+    # Not a date, which kubectl would show as the time since then.
+    ("Expires", "string", ".spec.expires"),
     ("Age", "date", ".metadata.creationTimestamp"),
 ]
 

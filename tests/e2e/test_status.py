@@ -53,8 +53,11 @@ def test_a_ready_policy_shows_its_conditions_annotations_columns_and_events(clus
     assert stored["status"]["annotations"] == GUARDED | {INTERVAL: "2s"}
     assert_coverage(cluster, "cluster")
     header, row = (line.split() for line in cluster.kubectl("get", "gd").splitlines())
-    assert " ".join(header) == "NAME MODE PRIORITY READY PREREQUISITES REASON MATCHED OUTDATED AGE"
-    assert " ".join(row[:-1]) == "cluster Default 0 True Unknown KnativeConfigNotFound 0 0"
+    assert " ".join(header) == (
+        "NAME MODE PRIORITY READY PREREQUISITES REASON MATCHED OUTDATED "
+        "VIOLATING UNGUARDED EXPIRES AGE"
+    )
+    assert " ".join(row[:8]) == "cluster Default 0 True Unknown KnativeConfigNotFound 0 0"
     eventually(lambda: "Ready is True" in cluster.kubectl("describe", "gd", "cluster"))
 
 
@@ -122,7 +125,10 @@ def test_prerequisites_follow_knatives_set_up_and_leave_ready_alone(cluster):
     before = conditions(cluster.wait_for("cluster", "PrerequisitesMet", "False", "PodInfoDisabled"))
     assert before["Ready"]["status"] == "True"
     assert cluster.defaults() == GUARDED
-    assert " ".join(cluster.kubectl("get", "gd").split()[12:15]) == "True False PodInfoDisabled"
+    assert (
+        " ".join(cluster.kubectl("get", "gd").splitlines()[1].split()[3:6])
+        == "True False PodInfoDisabled"
+    )
 
     configure("config-features", {"queueproxy.mount-podinfo": "allowed"})
     image = {"queue-sidecar-image": "example.com/queue-with-guard"}

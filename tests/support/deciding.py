@@ -22,5 +22,5 @@ def policy_set(specs):
     return PolicySet(Policy.of(name, report.spec) for name, report in reports.items())
 
 
-def resolution(specs, namespace_labels=None, labels=None):
-    return policy_set(specs).resolve(namespace_labels or {}, labels or {})
+def resolution(specs, namespace_labels=None, labels=None, name=""):
+    return policy_set(specs).resolve(namespace_labels or {}, labels or {}, name)

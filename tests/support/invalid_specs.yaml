@@ -202,3 +202,28 @@
   field: spec.requiredAPIs[0][0].groups[0]
   says: must match
   schema_says: should match
+- name: a workload with no namespace
+  spec: {mode: Exempt, workloads: [cart]}
+  field: spec.workloads[0]
+  says: is not of the form namespace/name
+  schema_says: is not of the form namespace/name
+- name: an empty list of workloads, which must not stand for all
+  spec: {mode: Exempt, workloads: []}
+  field: spec.workloads
+  says: must not be empty
+  schema_says: should have at least 1 items
+- name: an expiry with no zone
+  spec: {mode: Exempt, workloads: [a/b], expires: "2030-03-01"}
+  field: spec.expires
+  says: is not a time with a zone
+  schema_says: is not a time with a zone
+- name: an expiry on a policy that is no exemption
+  spec: {guard: {enabled: true}, expires: "2030-03-01T00:00:00Z"}
+  field: spec.expires
+  says: only an Exempt policy can expire
+  schema_says: only an Exempt policy can expire
+- name: strict under Default
+  spec: {guard: {enabled: true}, strict: true}
+  field: spec.strict
+  says: only an Enforce or Audit policy can be strict
+  schema_says: only an Enforce or Audit policy can be strict

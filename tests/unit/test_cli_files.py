@@ -125,7 +125,9 @@ def test_a_folder_gives_its_manifests_once_and_subfolders_only_if_asked(tmp_path
     (tmp_path / "sub").mkdir()
     (tmp_path / "README.md").write_text("# Policies: {{ all }} of them")
     for name in ("a.yaml", "b.YML", "sub/c.yaml"):
-        written(tmp_path / name, policy(name[-6:].lower().strip("/"), mode="Exempt"))
+        written(
+            tmp_path / name, policy(name[-6:].lower().strip("/"), mode="Exempt", workloads=["a/b"])
+        )
     assert run("validate", "-f", tmp_path, tmp_path / "a.yaml").out.startswith("2 policies: 0 e")
     assert run("validate", "-R", "-f", tmp_path).out.startswith("3 policies: 0 errors")
 

@@ -65,8 +65,8 @@ def test_a_warning_fails_only_under_strict():
 
 def test_a_broken_file_does_not_hide_the_faults_of_the_next(tmp_path):
     (tmp_path / "a.yaml").write_text("a: [\n")
-    first = written(tmp_path / "b.yaml", policy(mode="Exempt"))
-    written(tmp_path / "c.yaml", policy(mode="Exempt"), service())
+    first = written(tmp_path / "b.yaml", policy(mode="Exempt", workloads=["a/b"]))
+    written(tmp_path / "c.yaml", policy(mode="Exempt", workloads=["a/b"]), service())
     ran = run("validate", "-f", tmp_path)
     assert ran.code == 1
     assert "not valid YAML" in ran.line("a.yaml:")
@@ -79,7 +79,7 @@ def test_input_with_no_policy_does_not_pass():
 
 
 def test_a_terminal_that_lacks_a_character_gets_an_escape(tmp_path):
-    file = written(tmp_path / "a.yaml", policy("é", mode="Exempt"))
+    file = written(tmp_path / "a.yaml", policy("é", mode="Exempt", workloads=["a/b"]))
     command = [sys.executable, "-m", "guard_defaults", "validate", "-f", file]
     ran = subprocess.run(
         command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, stdout=subprocess.PIPE

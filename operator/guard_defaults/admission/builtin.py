@@ -34,7 +34,7 @@ class BuiltIn:
             return
         resolution = await self._resolve(review.namespace, review.object, review.old)
         step = writes.default if phase == "mutate" else writes.check
-        review.object, refusals, warnings = step(resolution, review.object, review.old)
+        review.object, refusals, warnings, _ = step(resolution, review.object, review.old)
         review.warnings += warnings
         if refusals:
             raise RefusedError("; ".join(refusals))

@@ -11,11 +11,13 @@ from guard_defaults.api.rules import NAME
 MAX_ENTRIES = 64
 MAX_VALUE = 1024
 MAX_APIS = 16
+MAX_WORKLOADS = 256
 
 Mode = Literal["Default", "Enforce", "Audit", "Exempt"]
 Operator = Literal["In", "NotIn", "Exists", "DoesNotExist"]
 Value = Annotated[str, Field(max_length=MAX_VALUE)]
 LabelValue = Annotated[str, Field(max_length=63, pattern=f"^(?:{NAME})?$")]
+Workload = Annotated[str, Field(max_length=317)]
 Group = Annotated[str, Field(max_length=253, pattern="^(?:[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?)?$")]
 Version = Annotated[str, Field(max_length=63, pattern="^[a-z][-a-z0-9]*$")]
 Kind = Annotated[str, Field(max_length=63, pattern="^[A-Za-z][-A-Za-z0-9]*$")]
@@ -113,6 +115,18 @@ class Spec(Model):
     """Selects namespaces by their labels. Absent or empty matches all."""
     object_selector: LabelSelector = Field(default_factory=LabelSelector)
     """Selects Services and Configurations by their own labels. Absent or empty matches all."""
+    workloads: list[Workload] | None = Field(default=None, min_length=1, max_length=MAX_WORKLOADS)
+    """Narrows the selectors to these Services and Configurations, each as namespace/name. Unlike a
+    label, a name cannot be copied to another Service."""
+    strict: bool | None = None
+    """For Enforce and Audit. Also refuses a user's own option for an activated extension, and a
+    write that sends more traffic to a Revision without the enforced values."""
+    expires: Annotated[str, Field(max_length=40)] | None = None
+    """For Exempt. The time at which the policy stops applying, such as 2030-03-01T00:00:00Z."""
+    reason: Value | None = None
+    """Why the policy exists. For people only."""
+    contact: Annotated[str, Field(max_length=256)] | None = None
+    """Where users can get help. Shown in the policy's refusals and warnings."""
     guard: Guard = Field(default_factory=Guard)
     """Security-Guard's options in plain terms. An omitted field writes nothing."""
     qpoptions: dict[str, Value] = Field(default_factory=dict, max_length=MAX_ENTRIES)

@@ -48,6 +48,12 @@ def extension_activated_by(option: str) -> str | None:
     return extension if action == "activate" else None
 
 
+def extension_configured_by(key: str) -> str | None:
+    """The extension that reads this key as a setting, or None for any other key."""
+    extension, *rest = key.removeprefix(PREFIX).split("-", 2)
+    return extension if key.startswith(PREFIX) and len(rest) == 2 and rest[0] == "config" else None
+
+
 def as_read(value: str) -> str:
     """The value as the extension sees it: lower-cased, and cut at the first `=`."""
     return lower(value).partition("=")[0]

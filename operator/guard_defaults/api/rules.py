@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from guard_defaults.api import durations
+from guard_defaults.api import dns, durations
 from guard_defaults.api.qpoptions import DISABLE, ENABLE
 
 
@@ -87,6 +87,16 @@ URL = (
     _matches(
         f"|https?://(?:{_HOST})(?::(?:{_PORT}))?(?:[/?][!-~]*)?",
         'is not an http or https URL; write it like "https://guard-service.knative-serving"',
+    ),
+)
+
+WORKLOAD = (_matches(f"{dns.LABEL}/{dns.SUBDOMAIN}", "is not of the form namespace/name"),)
+_DATE = "[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])"
+_CLOCK = "(?:[01][0-9]|2[0-3]):[0-5][0-9]"
+TIME = (
+    _matches(
+        rf"{_DATE}T{_CLOCK}:[0-5][0-9](?:\.[0-9]+)?(?:Z|[-+]{_CLOCK})",
+        'is not a time with a zone; write it like "2030-03-01T00:00:00Z"',
     ),
 )
 

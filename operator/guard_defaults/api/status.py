@@ -14,7 +14,8 @@ Truth = Literal["True", "False", "Unknown"]
 
 class Condition(Model):
     type: str
-    """Accepted, RequirementsMet, WebhooksReady, PrerequisitesMet, or Ready (the first three)."""
+    """Ready, which sums up Accepted, RequirementsMet and WebhooksReady; or one of
+    PrerequisitesMet, OutageSafe and Counted, which are no part of it."""
     status: Truth
     """Whether the condition holds."""
     reason: str
@@ -34,12 +35,14 @@ class Sample(Model):
     """Some of the overridden workloads."""
     violating: list[str] | None = Field(default=None, max_length=SAMPLE_SIZE)
     """Some of the violating workloads."""
+    unguarded: list[str] | None = Field(default=None, max_length=SAMPLE_SIZE)
+    """Some of the unguarded workloads."""
 
 
 class Coverage(Model):
     matched: int
     """The Services and standalone Configurations that the policy selects, or that still carry a
-    value to be taken back from it. The sum of the four counts below."""
+    value to be taken back from it. The sum of current, outdated, overridden and violating."""
     current: int
     """Those that have the policy's values."""
     outdated: int
@@ -48,6 +51,9 @@ class Coverage(Model):
     """Those where the user or another policy gives a key another value."""
     violating: int
     """Those whose next deploy is refused. Under Audit, those that Enforce would refuse."""
+    unguarded: int | None = None
+    """For a policy that activates an extension: the workloads that it selects, exempt or not, with
+    a reachable Revision on which the extension does not run. No part of matched."""
     sample: Sample | None = None
     """The first few names, as namespace/name."""
 

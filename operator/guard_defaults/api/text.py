@@ -1,6 +1,10 @@
 """Putting other people's text into messages, as text."""
 
 import json
+from collections.abc import Iterable
+from itertools import islice
+
+MAX_MESSAGES = 16
 
 
 def quoted(text: str, limit: int = 80) -> str:
@@ -17,3 +21,9 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def at_most(messages: Iterable[object], limit: int = MAX_MESSAGES) -> list[str]:
+    """The first few messages, and a note if there are more. A tenant can cause thousands."""
+    first = [str(message) for message in islice(messages, limit + 1)]
+    return first if len(first) <= limit else [*first[:limit], "and more, which are not shown"]

@@ -1,6 +1,7 @@
 """All that can be said of one spec by itself, for the webhook, the status and the command line."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from guard_defaults.api.text import printable, quoted
 SETS_NOTHING = "the policy sets nothing; give guard, qpoptions or templateAnnotations"
 EXEMPT_SETS = "an Exempt policy sets nothing; remove guard, qpoptions and templateAnnotations"
 NEEDS_VALUES = "In and NotIn need at least one value; Exists and DoesNotExist take none"
+ONLY_EXEMPT = "only an Exempt policy can expire; remove expires"
+ONLY_ENFORCE = "only an Enforce or Audit policy can be strict; remove strict"
 
 _MAPS = ("qpoptions", "templateAnnotations", "matchLabels", "labels", "annotations", "nodeSelector")
 _FIELDS = [
@@ -162,6 +165,24 @@ def _errors(spec: Spec) -> Iterator[Finding]:
             yield Finding(("spec", "qpoptions", option), set_twice(field))
     for key in spec.template_annotations:
         yield from check(rules.ANNOTATION_KEY, key, ("spec", "templateAnnotations", key))
+    for index, workload in enumerate(spec.workloads or ()):
+        yield from check(rules.WORKLOAD, workload, ("spec", "workloads", index))
+    if spec.strict and spec.mode not in ("Enforce", "Audit"):
+        yield Finding(("spec", "strict"), ONLY_ENFORCE)
+    if spec.expires is not None:
+        yield from _expiry_errors(spec.mode, spec.expires, ("spec", "expires"))
+
+
+def _expiry_errors(mode: str, text: str, path: Path) -> Iterator[Finding]:
+    if mode != "Exempt":
+        yield Finding(path, ONLY_EXEMPT)
+    if malformed := list(check(rules.TIME, text, path)):
+        yield from malformed
+        return
+    try:
+        datetime.fromisoformat(text)
+    except ValueError:
+        yield Finding(path, f"{quoted(text)} is not a day of the calendar")
 
 
 def _warnings(spec: Spec) -> Iterator[Finding]:
@@ -171,6 +192,13 @@ def _warnings(spec: Spec) -> Iterator[Finding]:
         key = option.removeprefix("guard-config-")
         if key != option and (message := _lost_on_guard(key, value)):
             yield Finding(path, message)
+    if spec.mode == "Exempt" and not spec.workloads and spec.namespace_selector == LabelSelector():
+        advice = "name them in workloads, or select by namespace"
+        if spec.object_selector == LabelSelector():
+            yield Finding(("spec",), f"this exempts every workload in the cluster; {advice}")
+        else:
+            message = f"any user can copy these labels to exempt another Service; {advice}"
+            yield Finding(("spec", "objectSelector"), message)
     if spec.mode != "Enforce":
         return
     if spec.object_selector != LabelSelector():
@@ -180,7 +208,7 @@ def _warnings(spec: Spec) -> Iterator[Finding]:
         )
     annotations = spec.annotations()
     guarded = annotations.get(qpoptions.GUARD_ACTIVATE) == qpoptions.ENABLE
-    if guarded and qpoptions.GUARD_URL not in annotations:
+    if guarded and not spec.strict and qpoptions.GUARD_URL not in annotations:
         yield Finding(
             ("spec", "guard", "url"),
             "is not enforced, so users can point Guard at a service of their own; "

@@ -57,6 +57,8 @@ async def with_policies(
     for name, each in policies.items():
         if each.report.errors:
             idle[name] = f"is invalid: {each.report.errors[0]}"
+        elif each.expired:
+            idle[name] = "has expired"
         elif unmet := each.unmet(served):
             idle[name] = f"is inactive until the cluster serves {' and '.join(unmet)}"
     return replace(known, policies=PolicySet(active(policies.values(), served)), idle=idle)

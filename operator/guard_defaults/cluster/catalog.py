@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import NamedTuple, NoReturn, Self
 
+from guard_defaults.api import dns
 from guard_defaults.api.names import NAMESPACE_NAME, Object
 from guard_defaults.api.validation import Report, validate
 from guard_defaults.cluster import resources
@@ -14,6 +17,7 @@ from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.discovery import Discovery
 from guard_defaults.cluster.loops import Signal, repeat, until
 from guard_defaults.cluster.mirror import STALE_SECONDS, Mirror, whole
+from guard_defaults.cluster.resources import Resource
 from guard_defaults.policy import requirements, workloads
 from guard_defaults.policy.policies import NOTHING, Policy, PolicySet, Resolution
 from guard_defaults.policy.requirements import GroupVersion, Served
@@ -42,6 +46,10 @@ class Checked:
         needs = requirements.group_versions(report.spec)
         return cls(name, identity_of(obj), report, Policy.of(name, report.spec), needs)
 
+    @property
+    def expired(self) -> bool:
+        return self.policy is not None and self.policy.has_expired(datetime.now(UTC))
+
     def unmet(self, served: Served) -> list[str]:
         return requirements.unmet(self.report.spec, served) if self.report.spec else []
 
@@ -51,7 +59,9 @@ def identity_of(obj: Object) -> tuple[str | None, int | None]:
 
 
 def active(checked: Iterable[Checked], served: Served) -> list[Policy]:
-    return [each.policy for each in checked if each.policy and not each.unmet(served)]
+    return [
+        each.policy for each in checked if each.policy and not (each.expired or each.unmet(served))
+    ]
 
 
 class Snapshot(NamedTuple):
@@ -60,6 +70,7 @@ class Snapshot(NamedTuple):
     checked: Mapping[str, Checked]
     served: Served
     unreachable: Set[GroupVersion]
+    expired: Set[str]
     policies: PolicySet
 
 
@@ -68,7 +79,9 @@ class Catalog:
         self.excluded = excluded
         self.stored = Mirror(cluster, resources.POLICIES, whole)
         self.namespaces = Mirror(cluster, resources.NAMESPACES, workloads.labels_of)
-        self.snapshot = Snapshot({}, {}, set(), PolicySet([]))
+        self.tokenless = Mirror(cluster, resources.SERVICE_ACCOUNTS, _if_tokenless)
+        """The ServiceAccounts that give their pods no token. No review waits for this one."""
+        self.snapshot = Snapshot({}, {}, set(), set(), PolicySet([]))
         self.changed = Signal()
         self._cluster = cluster
         self._discovery = Discovery(cluster)
@@ -104,22 +117,25 @@ class Catalog:
         namespace_labels: Labels | None = self.namespaces.items.get(namespace)
         if namespace_labels is None:
             namespace_labels = await self._new_namespace(namespace, policies)
-        if obj.get("kind") == "Revision" and policies.object_keys:
+        if obj.get("kind") == "Revision":
             # As stored, or one write could take off both an annotation and what selects it.
-            obj = await self._configuration_of(namespace, old or obj)
-        return policies.resolve(namespace_labels, workloads.labels_of(obj))
+            obj = old or obj
+        name = workloads.workload_name(obj)
+        if obj.get("kind") == "Revision" and policies.object_keys:
+            obj = await self.find(resources.CONFIGURATIONS, namespace, name) or obj
+        return policies.resolve(namespace_labels, workloads.labels_of(obj), name)
+
+    async def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
+        """`name` may be any text that a user wrote."""
+        if not re.fullmatch(dns.SUBDOMAIN, name[:254]) or len(name) > 253:
+            return None
+        return await self._cluster.find(resource.path(name, namespace))
 
     async def _new_namespace(self, name: str, policies: PolicySet) -> Labels:
         """The labels of a namespace that is younger than our watch's last event."""
         path = resources.NAMESPACES.path(name)
         found = await self._cluster.find(path) if policies.reads_namespace_labels else None
         return workloads.labels_of(found) if found else {NAMESPACE_NAME: name}
-
-    async def _configuration_of(self, namespace: str, revision: Object) -> Object:
-        name = workloads.configuration_of(revision)
-        if not name or name in (".", "..") or "/" in name or "%" in name:
-            return revision
-        return await self._cluster.find(resources.CONFIGURATIONS.path(name, namespace)) or revision
 
     async def _refresh(self) -> None:
         if not self.stored.loaded:
@@ -145,8 +161,9 @@ class Catalog:
 
     def _publish(self, checked: Mapping[str, Checked]) -> None:
         self._published = time.monotonic()
-        facts = checked, self._discovery.served, self._discovery.unreachable
-        if facts == self.snapshot[:3]:
+        expired = {name for name, each in checked.items() if each.expired}
+        facts = checked, self._discovery.served, self._discovery.unreachable, expired
+        if facts == self.snapshot[:4]:
             return
         in_force = active(checked.values(), self._discovery.served)
         policies = self.snapshot.policies
@@ -154,3 +171,7 @@ class Catalog:
             policies = PolicySet(in_force)
         self.snapshot = Snapshot(*facts, policies)
         self.changed.notify()
+
+
+def _if_tokenless(account: Object) -> bool | None:
+    return account.get("automountServiceAccountToken") is False or None

@@ -8,11 +8,18 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterat
 from http import HTTPStatus
 from typing import NoReturn, TypeVar
 
+from prometheus_client import Counter
+
 from guard_defaults.cluster.client import ApiError
 
 RETRY = 1.0
 _LONGEST_RETRY = 10.0
+_BUG_RETRY = 5.0
 _SLICE_SECONDS = 0.0005
+
+_FAILURES = Counter(
+    "guard_defaults_reporting_errors", "Unexpected errors in status and coverage.", ["loop"]
+)
 
 T = TypeVar("T")
 
@@ -37,12 +44,17 @@ class Signal:
 
 
 async def repeat(
-    name: str, step: Callable[[], Awaitable[object]], *signals: Signal, every: float
+    name: str,
+    step: Callable[[], Awaitable[object]],
+    *signals: Signal,
+    every: float,
+    contained: bool = False,
 ) -> NoReturn:
     """Run the step now, after each signal, and at least every so many seconds.
 
-    A failed API call is tried again. Any other error is a bug, and ends the process, because a
-    replica with a dead loop would look healthy.
+    A failed API call is tried again. Any other error is a bug. In a loop that reviews depend on, it
+    ends the replica, which would otherwise look healthy. A loop that only reports is `contained`:
+    there it is logged, counted and retried.
     """
     woken = asyncio.Event()
     last_failure = None
@@ -62,9 +74,21 @@ async def repeat(
                 last_failure = str(error)
                 wait = RETRY
                 await asyncio.sleep(min(error.retry_after, _LONGEST_RETRY))
+            except Exception as error:
+                if not contained:
+                    raise
+                report_failure(name, error)
+                await asyncio.sleep(_BUG_RETRY)
+                continue
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(wait):
                     await woken.wait()
+
+
+def report_failure(loop: str, error: Exception, **about: object) -> None:
+    """For an error that the loop outlives. `loop` is a metric's label, so it is a constant."""
+    _FAILURES.labels(loop).inc()
+    log.error("%s failed and will be retried", loop, exc_info=error, extra=about)
 
 
 async def giving_way(items: Iterable[T]) -> AsyncIterator[T]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from guard_defaults.api import qpoptions
 from guard_defaults.api.names import POD_INFO, RECORD
 from guard_defaults.api.qpoptions import GUARD_ACTIVATE
-from guard_defaults.api.text import quoted
+from guard_defaults.api.text import at_most, quoted
 from guard_defaults.policy import record, shorthand
 from guard_defaults.policy.enforcement import TOKEN, Violation, violations
 from guard_defaults.policy.policies import Resolution
@@ -31,13 +32,13 @@ class Decision:
 
     @property
     def refusals(self) -> list[str]:
-        return [*self.errors, *map(str, self.violations)]
+        return at_most(chain(self.errors, self.violations))
 
 
 def decide(resolution: Resolution, users: PodTemplate) -> Decision:
     settings = settings_of(users.annotations)
     expansion = shorthand.expand(users.annotations, settings)
-    warnings = [*expansion.warnings, *_idle_activations(settings)]
+    warnings = at_most(chain(expansion.warnings, _idle_activations(settings)))
 
     added = {key: entry for key, entry in expansion.options.items() if key not in settings}
     for key, policy in resolution.winners.items():
@@ -63,9 +64,11 @@ def decide(resolution: Resolution, users: PodTemplate) -> Decision:
     ]
     refused = {violation.key for violation in found}
     if active and values[POD_INFO].lower() != "enabled" and POD_INFO not in refused:
-        warnings.append(f'{POD_INFO} is not "enabled", so extensions may not see their options')
+        warning = f'{POD_INFO} is not "enabled", so extensions may not see their options'
+        warnings.append(resolution.signed(next(iter(active)), warning))
     if GUARD_ACTIVATE in active and not users.has_token and TOKEN not in refused:
-        warnings.append(f"{TOKEN}: false stops Guard from starting, so the pod serves unguarded")
+        warning = f"{TOKEN}: false stops Guard from starting, so the pod serves unguarded"
+        warnings.append(resolution.signed(GUARD_ACTIVATE, warning))
 
     errors = expansion.errors
     annotations = {**values, RECORD: record.write(added)} if added else values
@@ -80,15 +83,16 @@ def decide(resolution: Resolution, users: PodTemplate) -> Decision:
 
 def audit(resolution: Resolution, users: PodTemplate, decision: Decision) -> Iterator[str]:
     """A warning for each thing that an Audit policy would do under Enforce."""
-    for name, trial in resolution.trials.items():
-        enforced, actual = decide(trial, users), settings_of(decision.values)
+    for policy in resolution.audits:
+        name = policy.name
+        enforced, actual = decide(resolution.trials[name], users), settings_of(decision.values)
         prefix = f'GuardDefaults "{name}" (Audit) would'
         for violation in enforced.violations:
             if violation.policy == name:
-                yield f"{prefix} refuse this: it asks for {violation.detail}"
+                yield policy.signed(f"{prefix} refuse this: it asks for {violation.detail}")
         for key, (value, source) in enforced.added.items():
             if source == name and not has(actual, key, value):
-                yield f"{prefix} set {key}: {quoted(value)}"
+                yield policy.signed(f"{prefix} set {key}: {quoted(value)}")
 
 
 def _idle_activations(settings: Settings) -> Iterator[str]:

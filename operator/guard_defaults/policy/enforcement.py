@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from guard_defaults.api.names import POD_INFO
-from guard_defaults.api.qpoptions import GUARD_ACTIVATE
+from guard_defaults.api.qpoptions import GUARD_ACTIVATE, extension_configured_by
 from guard_defaults.api.text import quoted
-from guard_defaults.policy.policies import Resolution
+from guard_defaults.policy.policies import Policy, Resolution
 from guard_defaults.policy.settings import differing, settings_of
 from guard_defaults.policy.workloads import PodTemplate
 
@@ -13,16 +13,24 @@ TOKEN = "automountServiceAccountToken"
 
 
 class Violation(NamedTuple):
-    policy: str
+    by: Policy
     key: str
-    wanted: str
+    wanted: str | None
+    """None where a strict policy allows no value at all."""
     found: tuple[str, str] | None
     """The user's annotation and its value, or None if there is none."""
+
+    @property
+    def policy(self) -> str:
+        return self.by.name
 
     @property
     def detail(self) -> str:
         if self.key == TOKEN:
             return f"Guard, which cannot start with {TOKEN}: false; remove that field"
+        if self.wanted is None:
+            own = quoted(self.found[0] if self.found else self.key, 200)
+            return f"the extension's options strictly, and no policy sets {own}; remove it"
         wanted = f"{self.key}: {quoted(self.wanted, 200)}"
         if self.found is None:
             return f"{wanted}, but it is missing; add it"
@@ -31,7 +39,9 @@ class Violation(NamedTuple):
         return f"{wanted}, but {where} is {quoted(value, 200)}; remove that annotation or match it"
 
     def __str__(self) -> str:
-        return f'GuardDefaults "{self.policy}" enforces {self.detail}, or ask for an exemption'
+        return self.by.signed(
+            f'GuardDefaults "{self.policy}" enforces {self.detail}, or ask for an exemption'
+        )
 
 
 def violations(resolution: Resolution, pod: PodTemplate) -> list[Violation]:
@@ -46,10 +56,18 @@ def violations(resolution: Resolution, pod: PodTemplate) -> list[Violation]:
     found: list[Violation] = []
     for key, (policy, value) in wanted.items():
         if key not in settings:
-            found.append(Violation(policy.name, key, value, None))
-        found += (Violation(policy.name, key, value, at) for at in differing(settings, key, value))
+            found.append(Violation(policy, key, value, None))
+        found += (Violation(policy, key, value, at) for at in differing(settings, key, value))
     if GUARD_ACTIVATE in activations and not pod.has_token:
-        found.append(Violation(activations[GUARD_ACTIVATE].name, TOKEN, "true", (TOKEN, "false")))
+        found.append(Violation(activations[GUARD_ACTIVATE], TOKEN, "true", (TOKEN, "false")))
+    if closed := resolution.closed_extensions:
+        found += (
+            Violation(strict, key, None, at)
+            for key, spellings in settings.items()
+            if key not in resolution.winners
+            and (strict := closed.get(extension_configured_by(key) or ""))
+            for at in spellings.items()
+        )
     return found
 
 
@@ -57,7 +75,7 @@ def new_violations(
     resolution: Resolution, before: PodTemplate, after: PodTemplate
 ) -> list[Violation]:
     """What an edit makes worse. To take off a wrong value is no worse."""
-    earlier = violations(resolution, before)
+    earlier = set(violations(resolution, before))
     broken = {violation.key for violation in earlier}
     return [
         violation

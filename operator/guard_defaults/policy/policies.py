@@ -2,20 +2,24 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property, lru_cache
 from typing import Self
 
 from guard_defaults.api import qpoptions
 from guard_defaults.api.models import Mode, Spec
 from guard_defaults.api.names import NAMESPACE_NAME, POD_INFO
-from guard_defaults.policy.selectors import OTHER, Labels, Selector
+from guard_defaults.api.text import printable
+from guard_defaults.policy.selectors import OTHER, Labels, Selector, Term
 
 _CACHED_MATCHES = 4096
+# A workload's name is matched as if it were one more label, under a key that no label can have.
+_NAME = "/name"
 
 _Pairs = frozenset[tuple[str, str]]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Policy:
     """A valid GuardDefaults, ready to decide with."""
 
@@ -25,11 +29,41 @@ class Policy:
     namespaces: Selector
     objects: Selector
     annotations: Mapping[str, str]
+    workloads: frozenset[str] = frozenset()
+    """Each as namespace/name. Empty stands for any."""
+    strict: bool = False
+    expires: datetime | None = None
+    contact: str = ""
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     @classmethod
     def of(cls, name: str, spec: Spec) -> Self:
-        selectors = Selector.of(spec.namespace_selector), Selector.of(spec.object_selector)
-        return cls(name, spec.mode, spec.priority, *selectors, spec.annotations())
+        return cls(
+            name,
+            spec.mode,
+            spec.priority,
+            Selector.of(spec.namespace_selector),
+            Selector.of(spec.object_selector),
+            spec.annotations(),
+            frozenset(spec.workloads or ()),
+            bool(spec.strict),
+            datetime.fromisoformat(spec.expires) if spec.expires else None,
+            spec.contact or "",
+        )
+
+    def has_expired(self, now: datetime) -> bool:
+        return self.expires is not None and self.expires <= now
+
+    def signed(self, message: str) -> str:
+        """A refusal or a warning, with where to get help."""
+        return f"{message} (contact: {printable(self.contact)})" if self.contact else message
+
+    @cached_property
+    def named_objects(self) -> Selector:
+        names = [Term(_NAME, "In", self.workloads)] if self.workloads else []
+        return Selector((*self.objects.terms, *names))
 
     @property
     def rank(self) -> tuple[int, bool, bool, str]:
@@ -63,15 +97,18 @@ class Resolution:
         self.exempt: Policy | None = None
         self.audits: list[Policy] = []
         self.winners: dict[str, Policy] = {}
+        self.strict: list[Policy] = []
         for policy in self.matched:
             if policy.mode == "Exempt":
                 self.exempt = policy
                 break
             if policy.mode == "Audit":
                 self.audits.append(policy)
-            else:
-                for key in policy.annotations:
-                    self.winners.setdefault(key, policy)
+                continue
+            if policy.strict:
+                self.strict.append(policy)
+            for key in policy.annotations:
+                self.winners.setdefault(key, policy)
         self.enforced = {k: p for k, p in self.winners.items() if p.mode == "Enforce"}
         # Enforced ones first: pod info is enforced if any extension that needs it is.
         self.activations = {
@@ -80,11 +117,25 @@ class Resolution:
             if key in policy.activations
         }
 
+    def signed(self, key: str, warning: str) -> str:
+        """The warning, with the contact of the policy that wins this key."""
+        return self.winners[key].signed(warning) if key in self.winners else warning
+
     @cached_property
     def wanted(self) -> dict[str, str]:
         """Each winner's value, with the pod info that comes with an activation."""
         values = {key: policy.annotations[key] for key, policy in self.winners.items()}
         return values | {POD_INFO: "enabled"} if self.activations else values
+
+    @cached_property
+    def closed_extensions(self) -> dict[str, Policy]:
+        """The extensions that take no option of the user's own, by the strict policy behind it."""
+        return {
+            extension: policy
+            for policy in reversed(self.strict)
+            for key, extension in policy.activations.items()
+            if key in self.enforced and key in self.activations
+        }
 
     @cached_property
     def trials(self) -> dict[str, "Resolution"]:
@@ -103,6 +154,7 @@ class PolicySet:
         self.policies = tuple(sorted(policies, key=lambda policy: policy.rank))
         self.namespace_keys = _named(policy.namespaces for policy in self.policies)
         self.object_keys = _named(policy.objects for policy in self.policies)
+        self._object_keys = _named(policy.named_objects for policy in self.policies)
         self.enforces = any(policy.mode == "Enforce" for policy in self.policies)
         self.writes = any(policy.writes for policy in self.policies)
         # Remembered by what the selectors can tell apart in the labels, so that a review costs
@@ -116,10 +168,16 @@ class PolicySet:
         """Whether a namespace's name is not enough to match it."""
         return not self.namespace_keys.keys() <= {NAMESPACE_NAME}
 
-    def resolve(self, namespace_labels: Labels, object_labels: Labels) -> Resolution:
+    def resolve(
+        self, namespace_labels: Labels, object_labels: Labels, name: str = ""
+    ) -> Resolution:
+        """`name` is the workload's own. A Revision goes by that of its Configuration."""
+        if _NAME in self._object_keys:
+            workload = f"{namespace_labels.get(NAMESPACE_NAME)}/{name}"
+            object_labels = {**object_labels, _NAME: workload}
         return self._match(
             _as_seen(namespace_labels, self.namespace_keys),
-            _as_seen(object_labels, self.object_keys),
+            _as_seen(object_labels, self._object_keys),
         )
 
     def ties_lost_by(self, policy: Policy) -> list[tuple[str, Policy]]:
@@ -133,7 +191,7 @@ class PolicySet:
             return
         open_keys = dict(policy.annotations)
         for other in self.policies:
-            if other is policy or not open_keys:
+            if other.name == policy.name or not open_keys:
                 return
             if other.priority != policy.priority or not other.writes:
                 continue
@@ -141,7 +199,7 @@ class PolicySet:
             if (
                 lost
                 and policy.namespaces.overlaps(other.namespaces)
-                and policy.objects.overlaps(other.objects)
+                and policy.named_objects.overlaps(other.named_objects)
             ):
                 for key in lost:
                     del open_keys[key]
@@ -153,7 +211,7 @@ class PolicySet:
             tuple(
                 policy
                 for policy in self.policies
-                if policy.namespaces.matches(namespace) and policy.objects.matches(labels)
+                if policy.namespaces.matches(namespace) and policy.named_objects.matches(labels)
             )
         )
 

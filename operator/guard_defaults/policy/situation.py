@@ -39,10 +39,10 @@ class Situation:
             return "the namespace is excluded"
         return f"the namespace is excluded: the operator's webhook asks for {term}"
 
-    def resolve(self, namespace: str, labels: Labels) -> Resolution:
+    def resolve(self, namespace: str, labels: Labels, name: str) -> Resolution:
         if self.exclusion(namespace):
             return NOTHING
-        return self.policies.resolve(self.labels(namespace), labels)
+        return self.policies.resolve(self.labels(namespace), labels, name)
 
 
 class Assessment(NamedTuple):
@@ -54,7 +54,9 @@ class Assessment(NamedTuple):
 def assess(situation: Situation, obj: Object) -> Assessment:
     namespace = obj["metadata"]["namespace"]
     exclusion = situation.exclusion(namespace)
-    resolution = situation.resolve(namespace, workloads.labels_of(obj))
+    resolution = situation.resolve(
+        namespace, workloads.labels_of(obj), workloads.workload_name(obj)
+    )
     # No deploy changes an excluded template, not even to withdraw what we once added.
     stored = Stored(PodTemplate({}, True), {}) if exclusion else Stored.of(obj)
     return Assessment(resolution, standing(resolution, stored), exclusion)

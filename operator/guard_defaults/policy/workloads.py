@@ -97,6 +97,12 @@ def owned_by_service(obj: Object) -> bool:
     return obj.get("kind") == "Configuration" and controller_of(obj, "Service") is not None
 
 
+def workload_name(obj: Object) -> str:
+    """The name by which `spec.workloads` knows a Service, Configuration or Revision."""
+    name = configuration_of(obj) if obj.get("kind") == "Revision" else get(obj, "metadata", "name")
+    return name or ""
+
+
 def configuration_of(revision: Object) -> str | None:
     label = labels_of(revision).get(f"{SERVING}/configuration")
     return controller_of(revision, "Configuration") or label

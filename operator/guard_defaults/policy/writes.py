@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from guard_defaults.api.names import HOOKED, LAST_MODIFIER, RECORD, ROLLOUT, Object
+from guard_defaults.api.text import at_most
 from guard_defaults.policy import edits, workloads
 from guard_defaults.policy.decision import audit, decide
-from guard_defaults.policy.enforcement import new_violations, violations
+from guard_defaults.policy.enforcement import Violation, new_violations, violations
 from guard_defaults.policy.ownership import users_annotations
 from guard_defaults.policy.policies import Resolution
 from guard_defaults.policy.workloads import (
@@ -24,6 +25,8 @@ class Outcome(NamedTuple):
     object: Object
     refusals: Sequence[str] = ()
     warnings: Sequence[str] = ()
+    violations: Sequence[Violation] = ()
+    """Those behind the refusals."""
 
 
 def default(resolution: Resolution, obj: Object, stored: Object | None) -> Outcome:
@@ -55,10 +58,10 @@ def check(resolution: Resolution, obj: Object, stored: Object | None) -> Outcome
         if not workloads.has_template(obj) or (stored is not None and _same_template(obj, stored)):
             return Outcome(obj)
     elif stored is not None:
-        return Outcome(
-            obj, [str(v) for v in new_violations(resolution, pod_template_of(stored), pod)]
-        )
-    return Outcome(obj, [str(violation) for violation in violations(resolution, pod)])
+        found = new_violations(resolution, pod_template_of(stored), pod)
+        return Outcome(obj, at_most(found), (), found)
+    found = violations(resolution, pod)
+    return Outcome(obj, at_most(found), (), found)
 
 
 def is_deploy(obj: Object, stored: Object) -> bool:
@@ -102,8 +105,8 @@ def _deploy(resolution: Resolution, obj: Object, stored: Object | None) -> Outco
         obj = put(obj, TEMPLATE_ANNOTATIONS, annotations or None)
     if HOOKED in annotations:
         obj = edits.noted(obj, obj)
-    warnings = [*decision.warnings, *audit(resolution, users, decision)]
-    return Outcome(obj, decision.refusals, warnings)
+    warnings = [*decision.warnings, *at_most(audit(resolution, users, decision))]
+    return Outcome(obj, decision.refusals, warnings, decision.violations)
 
 
 def _roll_out(resolution: Resolution, obj: Object, stored: Object) -> Outcome:

@@ -53,7 +53,7 @@ def show(situation: Situation, result: Result) -> None:
 
 def _show_keys(situation: Situation, result: Result) -> None:
     labels = workloads.labels_of(result.object)
-    resolution = situation.resolve(result.namespace, labels)
+    resolution = situation.resolve(result.namespace, labels, workloads.workload_name(result.object))
     stored = Stored.of(result.object)
     rows = list(_rows(result, resolution, stored, standing(resolution, stored)))
     if rows:
@@ -86,7 +86,9 @@ def _rows(
         elif key in stored.ours:
             why = [_origin(key, now.decision.added[key], resolution)]
         elif key in refused:
-            why = [f"the user's; {refused[key].policy} enforces {quoted(refused[key].wanted)}"]
+            wanted = refused[key].wanted
+            rule = "allows no such option" if wanted is None else f"enforces {quoted(wanted)}"
+            why = [f"the user's; {refused[key].policy} {rule}"]
         elif key in values:
             why = ["the user's stays" if asked.get(key) == values[key] else "set by a hook"]
         else:

@@ -91,7 +91,9 @@ class Simulation:
         return Result(subject, namespace, request, review.object, verdict, refusal, warnings)
 
     async def _resolve(self, namespace: str, obj: Object, _: Object | None) -> Resolution:
-        return self._situation.resolve(namespace, workloads.labels_of(obj))
+        return self._situation.resolve(
+            namespace, workloads.labels_of(obj), workloads.workload_name(obj)
+        )
 
 
 def _after_knative(request: Object, stored: Object) -> Object:

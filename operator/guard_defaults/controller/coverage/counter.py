@@ -6,15 +6,18 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NamedTuple
 
 from guard_defaults.api.names import NAMESPACE_NAME, Object
 from guard_defaults.api.status import SAMPLE_SIZE
 from guard_defaults.cluster import resources
-from guard_defaults.cluster.catalog import Catalog
+from guard_defaults.cluster.catalog import Catalog, Checked
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.loops import Signal, giving_way, repeat
 from guard_defaults.cluster.mirror import Mirror
+from guard_defaults.controller.runtime.options import Options
+from guard_defaults.controller.status.knative import Knative
+from guard_defaults.controller.verdict import Verdict, false, true, unknown
 from guard_defaults.policy import workloads
 from guard_defaults.policy.policies import Resolution
 from guard_defaults.policy.standing import State, Stored, is_counted, standing
@@ -52,22 +55,52 @@ class Tally:
         return {"matched": self._counts.total(), **counts, **sample}
 
 
+class Count(NamedTuple):
+    coverage: Object | None
+    """`status.coverage`, only ever of the generation that was asked about."""
+    verdict: Verdict
+    """The condition Counted."""
+
+
 class Coverage:
-    def __init__(self, cluster: Cluster, catalog: Catalog) -> None:
+    def __init__(
+        self, cluster: Cluster, catalog: Catalog, options: Options, knative: Knative
+    ) -> None:
         self.services = Mirror(cluster, resources.SERVICES, _summary)
         self.configurations = Mirror(cluster, resources.CONFIGURATIONS, _summary)
         self.changed = Signal()
         self._catalog = catalog
-        self._counted: Mapping[str, Object] = {}
+        self._counted: Mapping[Checked, Object] = {}
+        self._failed = False
 
-    def of(self, policy: str) -> Object | None:
-        """None until the policy has been counted."""
-        return self._counted.get(policy)
+    @property
+    def has_knative(self) -> bool:
+        return self.services.served or not self.services.loaded
 
-    async def run(self) -> NoReturn:
+    def of(self, policy: Checked) -> Count:
+        counts = self._counted.get(policy)
+        if self._failed:
+            return Count(counts, false("CountFailed", "the counts are stale; see the leader's log"))
+        if counts is None:
+            return Count(None, unknown("Counting", "this generation has not been counted yet"))
+        return Count(counts, true("Current", "the counts follow the cluster"))
+
+    async def run(self) -> None:
         signals = self.services.changed, self.configurations.changed
         catalog = self._catalog.changed, self._catalog.namespaces.changed
-        await repeat("counting coverage", self._count, *signals, *catalog, every=20)
+        await asyncio.gather(
+            self.services.run(),
+            self.configurations.run(),
+            repeat("counting coverage", self._try, *signals, *catalog, every=20, contained=True),
+        )
+
+    async def _try(self) -> None:
+        try:
+            await self._count()
+            self._failed = False
+        except Exception:
+            self._failed = True
+            raise
 
     async def _count(self) -> None:
         if not (self.services.loaded and self.configurations.loaded):
@@ -80,13 +113,15 @@ class Coverage:
                 if namespace in self._catalog.excluded:
                     continue
                 labels = namespaces.items.get(namespace) or {NAMESPACE_NAME: namespace}
-                resolution = snapshot.policies.resolve(labels, workload.labels)
+                resolution = snapshot.policies.resolve(
+                    labels, workload.labels, key.partition("/")[2]
+                )
                 if workload.resolution is not resolution:
                     workload.states = tuple(standing(resolution, workload.stored).by_policy.items())
                     workload.resolution = resolution
                 for policy, state in workload.states:
                     tallies[policy].add(state, key + suffix)
-        counted = {name: tallies[name].status() for name in snapshot.checked}
+        counted = {each: tallies[name].status() for name, each in snapshot.checked.items()}
         if counted != self._counted:
             self._counted = counted
             self.changed.notify()

@@ -70,6 +70,9 @@ def add(parser: argparse.ArgumentParser) -> None:
     flag("shutdown-delay", "DURATION", _duration(0), "5s", "how long to go on after SIGTERM")
     flag("hooks", "A,B", _items, "", "the installed hooks to run, in order")
     flag("hook-timeout", "DURATION", _duration(0.01), "2s", "how long one hook may take")
+    text = "have the API server hold the policies while no replica runs"
+    flag("native-policies", "true|false", _boolean, "false", text)
+    flag("policy-reports", "true|false", _boolean, "false", "keep a PolicyReport in each namespace")
     levels = _one_of("debug", "info", "warning", "error")
     flag("log-level", "LEVEL", levels, "info", "debug, info, warning or error")
 
@@ -99,6 +102,10 @@ def _one_of(*choices: str) -> Callable[[str], str]:
         return text
 
     return parse
+
+
+def _boolean(text: str) -> bool:
+    return _one_of("true", "false")(text) == "true"
 
 
 def _whole_number(least: int, most: int) -> Callable[[str], int]:

@@ -27,6 +27,8 @@ class Options:
     shutdown_delay: float
     hooks: list[str]
     hook_timeout: float
+    native_policies: bool
+    policy_reports: bool
 
     @property
     def excluded(self) -> frozenset[str]:

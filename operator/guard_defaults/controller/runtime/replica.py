@@ -22,6 +22,7 @@ from guard_defaults.controller.registration.probe import Probe
 from guard_defaults.controller.registration.reconciler import Registration
 from guard_defaults.controller.runtime import definition
 from guard_defaults.controller.runtime.options import Options
+from guard_defaults.controller.status.knative import Knative
 from guard_defaults.controller.status.reconciler import Reporter
 
 
@@ -76,6 +77,7 @@ class Replica:
                 for mirror in (catalog.stored, catalog.namespaces, self._secret, *mirrors)
             ),
             catalog.run(),
+            catalog.tokenless.run(),
             self._keeper.run(),
             self._registration.follow(),
         )
@@ -83,17 +85,16 @@ class Replica:
     async def lead(self) -> None:
         cluster, options, catalog = self._cluster, self._options, self._catalog
         probe = Probe(cluster, options, self._registration)
-        coverage = Coverage(cluster, catalog)
-        reporter = Reporter(cluster, options.knative_namespace, catalog, probe, coverage)
+        knative = Knative(cluster, options.knative_namespace)
+        coverage = Coverage(cluster, catalog, options, knative)
+        reporter = Reporter(cluster, knative, catalog, probe, coverage)
         await _together(
             repeat("issuing the certificate", self._issue, self._secret.changed, every=1),
             repeat("applying the CRD", lambda: definition.reconcile(cluster), every=15),
             self._registration.run(),
             probe.run(),
-            coverage.services.run(),
-            coverage.configurations.run(),
             coverage.run(),
-            reporter.watch_setup(),
+            knative.run(),
             reporter.run(),
         )
 

@@ -11,15 +11,14 @@ from guard_defaults.api import names
 from guard_defaults.api.names import Object
 from guard_defaults.cluster.catalog import Catalog, identity_of
 from guard_defaults.cluster.client import ApiError, Cluster
-from guard_defaults.cluster.loops import Signal, repeat
+from guard_defaults.cluster.loops import repeat
 from guard_defaults.cluster.resources import EVENTS, POLICIES
 from guard_defaults.controller import metrics
 from guard_defaults.controller.coverage.counter import STATES, Coverage
 from guard_defaults.controller.registration.probe import Probe
-from guard_defaults.controller.status import prerequisites
 from guard_defaults.controller.status.conditions import Facts, status_for
+from guard_defaults.controller.status.knative import Knative
 
-_SETUP_SECONDS = 5
 _TRUTH = {"True": 1, "False": 0, "Unknown": -1}
 
 log = logging.getLogger(__name__)
@@ -29,44 +28,33 @@ class Reporter:
     def __init__(
         self,
         cluster: Cluster,
-        knative_namespace: str,
+        knative: Knative,
         catalog: Catalog,
         probe: Probe,
         coverage: Coverage,
     ) -> None:
         self._cluster = cluster
-        self._knative_namespace = knative_namespace
+        self._knative = knative
         self._catalog = catalog
         self._probe = probe
         self._coverage = coverage
-        self._setup: prerequisites.Setup | None = None
-        self._setup_changed = Signal()
         self._exported: dict[str, Object] = {}
-
-    async def watch_setup(self) -> NoReturn:
-        await repeat("reading Knative's set-up", self._read_setup, every=_SETUP_SECONDS)
 
     async def run(self) -> NoReturn:
         signals = [self._catalog.changed, self._catalog.stored.changed, self._probe.changed]
-        signals += [self._coverage.changed, self._setup_changed]
+        signals += [self._coverage.changed, self._knative.changed]
         try:
             await repeat("writing status", self._reconcile, *signals, every=2)
         finally:
             _export({})
 
-    async def _read_setup(self) -> None:
-        setup = await prerequisites.read(self._cluster, self._knative_namespace)
-        if setup != self._setup:
-            self._setup = setup
-            self._setup_changed.notify()
-
     def _facts(self) -> Facts | None:
         """None while we cannot vouch for them. A status that is a moment old beats a guess."""
-        webhooks, services = self._probe.verdict, self._coverage.services
-        if webhooks is None or self._setup is None or not self._catalog.fresh:
+        webhooks = self._probe.verdict
+        if webhooks is None or self._knative.setup is None or not self._catalog.fresh:
             return None
-        has_knative = services.served or not services.loaded
-        return Facts(self._catalog.snapshot, webhooks, self._setup, has_knative)
+        has_knative = self._coverage.has_knative
+        return Facts(self._catalog.snapshot, webhooks, self._knative.setup, has_knative)
 
     async def _reconcile(self) -> None:
         failure = None
@@ -96,7 +84,7 @@ class Reporter:
             return
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         previous = obj.get("status") or {}
-        status = status_for(checked, facts, self._coverage.of(name), previous, now)
+        status = status_for(checked, facts, self._coverage.of(checked).coverage, previous, now)
         if status == previous:
             return
         await self._cluster.replace(f"{POLICIES.path(name)}/status", obj | {"status": status})

@@ -30,6 +30,8 @@ def add_to(spec: Object) -> None:
             fields["guard"]["properties"][name][_RULES] = _on_value(rules.GUARD_OPTIONS[option])
     fields["qpoptions"][_RULES] = _qpoption_rules()
     fields["templateAnnotations"][_RULES] = _on_keys(rules.ANNOTATION_KEY)
+    fields["workloads"]["items"][_RULES] = _on_value(rules.WORKLOAD)
+    fields["expires"][_RULES] = _on_value(rules.TIME)
     _require_plurals(fields["requiredAPIs"]["items"]["items"])
 
     sets_guard = " || ".join(f"has(self.guard.{name})" for name in GUARD_FIELDS)
@@ -41,6 +43,16 @@ def add_to(spec: Object) -> None:
     spec[_RULES] = [
         {"rule": f"self.mode == 'Exempt' || {sets}", "message": validation.SETS_NOTHING},
         {"rule": f"self.mode != 'Exempt' || !({sets})", "message": validation.EXEMPT_SETS},
+        {
+            "rule": "!has(self.expires) || self.mode == 'Exempt'",
+            "message": validation.ONLY_EXEMPT,
+            "fieldPath": ".expires",
+        },
+        {
+            "rule": "!has(self.strict) || !self.strict || self.mode in ['Enforce', 'Audit']",
+            "message": validation.ONLY_ENFORCE,
+            "fieldPath": ".strict",
+        },
         *(_agreement(name, field) for name, field in GUARD_FIELDS.items()),
     ]
 
