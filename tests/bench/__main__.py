@@ -4,7 +4,7 @@ import argparse
 import os
 import platform
 
-from tests.bench import deploys, reviews, scale
+from tests.bench import deploys, limits, reviews, scale
 from tests.support.sandbox import KUBERNETES
 
 PARTS = {
@@ -16,6 +16,7 @@ PARTS = {
         reviews.policies,
         scale.scale,
         reviews.leak,
+        limits.limits,
     )
 }
 

@@ -65,7 +65,7 @@ def test_a_write(scenario):
     request = built(scenario["request"])
     untouched = copy.deepcopy((stored, request))
 
-    result, refusals, warnings = writes.default(matched, request, stored)
+    result, refusals, warnings, *_ = writes.default(matched, request, stored)
     last_word = writes.check(matched, result, stored).refusals
 
     assert (stored, request) == untouched

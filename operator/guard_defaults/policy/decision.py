@@ -22,9 +22,11 @@ MAX_ANNOTATION_BYTES = 256 * 1024
 class Decision:
     values: dict[str, str]
     """The template's annotations, the user's and ours, without the record."""
+    settings: Settings
+    """The same, as their readers see them."""
     added: dict[str, Entry]
     annotations: dict[str, str]
-    """The same with the record: what is stored."""
+    """The values with the record: what is stored."""
     violations: list[Violation]
     errors: list[str]
     """Grounds for a refusal other than Enforce."""
@@ -54,6 +56,7 @@ def decide(resolution: Resolution, users: PodTemplate) -> Decision:
     active = {key: source for key, source in activators.items() if is_active(settings, key)}
     if active and POD_INFO not in settings:
         added[POD_INFO] = Entry("enabled", next(iter(active.values())))
+        settings[POD_INFO] = {POD_INFO: "enabled"}
 
     values = {**users.annotations, **{key: entry.value for key, entry in added.items()}}
     found = [
@@ -72,26 +75,27 @@ def decide(resolution: Resolution, users: PodTemplate) -> Decision:
 
     errors = expansion.errors
     annotations = {**values, RECORD: record.write(added)} if added else values
-    if added and (size := _size(annotations)) > MAX_ANNOTATION_BYTES:
+    if added and (size := size_of(annotations)) > MAX_ANNOTATION_BYTES:
         errors.append(
             f"with its defaults the template has {size} bytes of annotations, over Kubernetes' "
             f"limit of 256 KiB, and would get no Revision; remove {size - MAX_ANNOTATION_BYTES}"
         )
         values = annotations = dict(users.annotations)
-    return Decision(values, added, annotations, found, errors, warnings)
+        settings = settings_of(values)
+    return Decision(values, settings, added, annotations, found, errors, warnings)
 
 
 def audit(resolution: Resolution, users: PodTemplate, decision: Decision) -> Iterator[str]:
     """A warning for each thing that an Audit policy would do under Enforce."""
     for policy in resolution.audits:
         name = policy.name
-        enforced, actual = decide(resolution.trials[name], users), settings_of(decision.values)
+        enforced = decide(resolution.trials[name], users)
         prefix = f'GuardDefaults "{name}" (Audit) would'
         for violation in enforced.violations:
             if violation.policy == name:
                 yield policy.signed(f"{prefix} refuse this: it asks for {violation.detail}")
         for key, (value, source) in enforced.added.items():
-            if source == name and not has(actual, key, value):
+            if source == name and not has(decision.settings, key, value):
                 yield policy.signed(f"{prefix} set {key}: {quoted(value)}")
 
 
@@ -117,5 +121,5 @@ def _in_users_terms(violation: Violation, added: record.Record, users: Annotatio
     return violation._replace(found=(source, users[source]))
 
 
-def _size(annotations: Annotations) -> int:
-    return len("".join([*annotations, *annotations.values()]).encode())
+def size_of(annotations: Annotations) -> int:
+    return len("".join([*annotations, *annotations.values()]).encode(errors="surrogatepass"))

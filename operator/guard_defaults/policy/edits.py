@@ -15,6 +15,8 @@ from guard_defaults.policy.workloads import TEMPLATE, TEMPLATE_ANNOTATIONS, get,
 
 _Path = tuple[str, ...]
 _NOTE = (*TEMPLATE_ANNOTATIONS, HOOKED)
+_DEEPEST = 32
+_MOST_AROUND = 2
 
 
 def noted(before: Object, after: Object) -> Object:
@@ -35,10 +37,27 @@ def noted(before: Object, after: Object) -> Object:
 def aligned(obj: Object, stored: Object) -> Object:
     """`obj` with the stored value in each hook-made place where the user sent the same again."""
     now, then = _sent(obj), _sent(stored)
-    result = obj
-    for path in sorted(now.keys() | then.keys()):
-        if (now.get(path) or _digest(obj, path)) == (then.get(path) or _digest(stored, path)):
-            result = put(result, (*TEMPLATE, *path), get(stored, *TEMPLATE, *path))
+    same = [
+        (*TEMPLATE, *path)
+        for path in now.keys() | then.keys()
+        if (now.get(path) or _digest(obj, path)) == (then.get(path) or _digest(stored, path))
+    ]
+    result: Object = _taken(obj, stored, same) if same else obj
+    return result
+
+
+def _taken(value: Any, stored: Any, paths: list[_Path]) -> Any:
+    """`value` with what `stored` has at these paths. Each map on the way is copied only once."""
+    if () in paths:
+        return stored
+    inside: dict[str, list[_Path]] = {}
+    for path in paths:
+        inside.setdefault(path[0], []).append(path[1:])
+    result = dict(value) if isinstance(value, dict) else {}
+    for step, rest in inside.items():
+        result[step] = _taken(result.get(step), get(stored, step), rest)
+        if get(stored, step) is None and not result[step]:
+            del result[step]
     return result
 
 
@@ -56,7 +75,11 @@ def _sent(obj: Object) -> dict[_Path, str]:
     return {
         path: sent
         for path, (sent, made) in places.items()
-        if known and 0 < len(path) <= 32 and made == _digest(obj, path)
+        if known and isinstance(sent, str) and 0 < len(path) <= _DEEPEST
+        # Hooks seldom note a place inside another. A forged note would, to have us digest the
+        # same large value once for each level.
+        if sum(path[:end] in places for end in range(1, len(path))) <= _MOST_AROUND
+        if made == _digest(obj, path)
     }
 
 

@@ -9,10 +9,12 @@ from guard_defaults.policy.workloads import (
     TEMPLATE_ANNOTATIONS,
     Annotations,
     get,
+    items,
     template_annotations,
 )
 
 _MANAGED_ANNOTATIONS = ("fieldsV1", *(f"f:{step}" for step in TEMPLATE_ANNOTATIONS))
+_FEW = 16
 
 
 def users_annotations(obj: Object, stored: Object | None = None) -> dict[str, str]:
@@ -29,7 +31,7 @@ def users_annotations(obj: Object, stored: Object | None = None) -> dict[str, st
         for key, entry in recorded.items()
         if key in annotations and record.fingerprint(annotations[key]) == entry.value
     }
-    for key in ours.keys() - {*_named_by_client(obj, ours), *_named_by_server(obj, ours)}:
+    for key in ours.keys() - {*_named_by_client(obj, ours), *_named_by_server(obj)}:
         del annotations[key]
     return annotations
 
@@ -37,7 +39,10 @@ def users_annotations(obj: Object, stored: Object | None = None) -> dict[str, st
 def _named_by_client(obj: Object, values: Annotations) -> Iterator[str]:
     """Those values that the last `kubectl apply` had in its file, unless that was an export."""
     text = get(obj, "metadata", "annotations", LAST_APPLIED)
-    if not isinstance(text, str) or not any(key in text for key in values):
+    if not isinstance(text, str):
+        return
+    # To look for a few keys is quicker than to parse the file. For thousands, it is far slower.
+    if len(values) <= _FEW and not any(key in text for key in values):
         return
     try:
         manifest = template_annotations(json.loads(text))
@@ -47,10 +52,9 @@ def _named_by_client(obj: Object, values: Annotations) -> Iterator[str]:
         yield from (key for key, value in values.items() if manifest.get(key) == value)
 
 
-def _named_by_server(obj: Object, values: Annotations) -> Iterator[str]:
-    """The same for server-side apply."""
-    for manager in get(obj, "metadata", "managedFields") or ():
-        if get(manager, "operation") == "Apply":
-            fields = get(manager, *_MANAGED_ANNOTATIONS) or ()
-            if f"f:{RECORD}" not in fields:
-                yield from (key for key in values if f"f:{key}" in fields)
+def _named_by_server(obj: Object) -> Iterator[str]:
+    """The keys that a server-side apply owns, unless it applied an export."""
+    for manager in items(obj, "metadata", "managedFields"):
+        fields = get(manager, "operation") == "Apply" and get(manager, *_MANAGED_ANNOTATIONS)
+        if isinstance(fields, dict) and f"f:{RECORD}" not in fields:
+            yield from (field.removeprefix("f:") for field in fields if field.startswith("f:"))

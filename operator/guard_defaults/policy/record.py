@@ -12,6 +12,7 @@ from guard_defaults.api.names import POD_INFO
 _FORMAT = 1
 _LONGEST_PLAIN = 32
 _LONGEST_CACHED = 2048
+_LONGEST_SOURCE = 253
 
 
 class FromPolicy(str):
@@ -37,7 +38,7 @@ def fingerprint(value: str) -> str:
     """A value as it is recorded. A digest is longer than any plain value, so they never meet."""
     if len(value) <= _LONGEST_PLAIN:
         return value
-    return f"sha256:{hashlib.sha256(value.encode()).hexdigest()[:32]}"
+    return f"sha256:{hashlib.sha256(value.encode(errors='surrogatepass')).hexdigest()[:32]}"
 
 
 def write(added: Record) -> str:
@@ -61,6 +62,8 @@ def _parse(text: str) -> Record | None:
                 return {
                     key: Entry(value, _source(source))
                     for source, values in sources.items()
+                    # A source is shown beside each of its keys, so a forged one must be a name.
+                    if len(source) <= _LONGEST_SOURCE and source.isprintable()
                     for key, value in values.items()
                     if isinstance(value, str) and _could_be_ours(key)
                 } or None

@@ -1,17 +1,17 @@
 """The `guard.knative.dev/*` annotations, with which users set Guard's options themselves."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import islice
 
 from guard_defaults.api import qpoptions, rules
+from guard_defaults.api.models import MAX_VALUE
 from guard_defaults.api.text import MAX_MESSAGES, quoted
 from guard_defaults.policy.record import Entry, FromAnnotation
-from guard_defaults.policy.settings import Settings, same_value
+from guard_defaults.policy.settings import Settings
 from guard_defaults.policy.workloads import Annotations
 
 PREFIX = "guard.knative.dev/"
 _ACTIVATION = {"true": qpoptions.ENABLE, "false": qpoptions.DISABLE}
+_PAST_ANY_NAME = 64
 
 
 @dataclass
@@ -24,15 +24,8 @@ class Expansion:
 def expand(annotations: Annotations, settings: Settings) -> Expansion:
     """The qpoptions that the user's annotations stand for."""
     result = Expansion()
-    values: dict[str, dict[str, tuple[str, str]]] = {}
-
-    def contradicted(option: str, value: str) -> Iterator[tuple[str, str]]:
-        """One is enough: to name all would pair each spelling with each other one."""
-        if option not in values:
-            spellings = reversed([*settings.get(option, {}).items()])
-            values[option] = {qpoptions.as_read(text): (key, text) for key, text in spellings}
-        return islice((found for read, found in values[option].items() if read != value), 1)
-
+    # For each option, the first annotation to give it each value, as the extension reads values.
+    givers: dict[str, dict[str, str]] = {}
     for key in sorted(key for key in annotations if key.lower().startswith(PREFIX)):
         given = annotations[key]
         said = f"{quoted(key)}: {quoted(given)}"
@@ -44,24 +37,27 @@ def expand(annotations: Annotations, settings: Settings) -> Expansion:
             option, value = qpoptions.GUARD_ACTIVATE, _ACTIVATION[given]
         else:
             option, value = qpoptions.GUARD_CONFIG + name, given
-            short = option.removeprefix(qpoptions.PREFIX)
-            if not name.isascii() or rules.first_broken(rules.QPOPTION_KEY, short) or "/" in name:
+            # Nothing has checked these lengths yet, and the rules are made for short text.
+            short = option.removeprefix(qpoptions.PREFIX)[:_PAST_ANY_NAME]
+            if not name.isascii() or rules.first_broken(rules.QPOPTION_KEY, short):
                 result.errors.append(f"{quoted(key)} makes no valid annotation name; remove it")
                 continue
-            if len(result.warnings) <= MAX_MESSAGES and (
-                unknown := qpoptions.unknown_to_guard(name)
-            ):
-                result.warnings.append(f"{quoted(key)}: {unknown}")
-            if broken := rules.first_broken(rules.GUARD_OPTIONS.get(short, ()), given):
-                result.warnings.append(f"{said} {broken.message}")
+            if len(result.warnings) <= MAX_MESSAGES:
+                if unknown := qpoptions.unknown_to_guard(name):
+                    result.warnings.append(f"{quoted(key)}: {unknown}")
+                checks = rules.GUARD_OPTIONS.get(short, ())
+                if broken := rules.first_broken(checks, given[:MAX_VALUE]):
+                    result.warnings.append(f"{said} {broken.message}")
 
-        first = result.options.setdefault(option, Entry(value, FromAnnotation(key)))
-        against = [*contradicted(option, qpoptions.as_read(value))]
-        if not same_value(option, first.value, value):
-            against.append((first.source, annotations[first.source]))
-        result.errors += [
-            f"{said} contradicts {quoted(other)}: {quoted(text)}; remove one of them"
-            for other, text in against
-        ]
+        if option not in givers:
+            result.options[option] = Entry(value, FromAnnotation(key))
+            raw = reversed([*settings.get(option, {}).items()])
+            givers[option] = {qpoptions.as_read(text): spelling for spelling, text in raw}
+        read = qpoptions.as_read(value)
+        givers[option].setdefault(read, key)
+        # One is enough: to name all would pair each spelling with each other one.
+        if other := next((by for text, by in givers[option].items() if text != read), None):
+            against = f"{quoted(other)}: {quoted(annotations[other])}"
+            result.errors.append(f"{said} contradicts {against}; remove one of them")
     del result.errors[MAX_MESSAGES + 1 :]
     return result

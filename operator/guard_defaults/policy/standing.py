@@ -8,7 +8,7 @@ from guard_defaults.policy import record
 from guard_defaults.policy.decision import Decision, decide
 from guard_defaults.policy.ownership import users_annotations
 from guard_defaults.policy.policies import Policy, Resolution
-from guard_defaults.policy.settings import differing, has, settings_of
+from guard_defaults.policy.settings import differing, has
 from guard_defaults.policy.workloads import (
     Annotations,
     PodTemplate,
@@ -108,7 +108,7 @@ def _state(policy: Policy, decision: Decision, changes: list[Change]) -> State:
         return "violating"
     if any(change.after is None or policy.name in change.sources for change in changes):
         return "outdated"
-    settings = settings_of(decision.values)
+    settings = decision.settings
     if not all(has(settings, key, value) for key, value in policy.stands_for.items()):
         return "overridden"
     # Another policy, with the same value, is about to add one of this one's keys.
@@ -117,5 +117,5 @@ def _state(policy: Policy, decision: Decision, changes: list[Change]) -> State:
 
 def overridden_by_user(resolution: Resolution, decision: Decision) -> list[str]:
     """The keys in which a deploy keeps the user's value over the policies'."""
-    settings = settings_of(decision.values)
+    settings = decision.settings
     return [key for key, value in resolution.wanted.items() if differing(settings, key, value)]

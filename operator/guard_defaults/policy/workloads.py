@@ -32,6 +32,12 @@ def get(value: Any, *path: str) -> Any:
     return value
 
 
+def items(value: Any, *path: str) -> list[Any]:
+    """The list at a path, or an empty one."""
+    found = get(value, *path)
+    return found if isinstance(found, list) else []
+
+
 def put(obj: Any, path: Sequence[str], value: Any) -> Object:
     """A copy with the value at the path, or without the field if the value is None."""
     copy = dict(obj) if isinstance(obj, dict) else {}
@@ -86,7 +92,7 @@ def revision_name(obj: Object) -> str | None:
 
 def controller_of(obj: Object, kind: str) -> str | None:
     """The name of the Knative object of this kind that controls this one."""
-    for owner in get(obj, "metadata", "ownerReferences") or ():
+    for owner in items(obj, "metadata", "ownerReferences"):
         group = str(get(owner, "apiVersion")).partition("/")[0]
         if get(owner, "controller") and get(owner, "kind") == kind and group == SERVING:
             return str(owner.get("name"))

@@ -84,7 +84,7 @@ def with_stored_template(obj: Object, stored: Object) -> Object:
     obj = put(obj, TEMPLATE, get(stored, *TEMPLATE))
     # Knative stamped this user on seeing a changed spec, and refuses a new stamp on an old spec.
     stamp = ("metadata", "annotations", LAST_MODIFIER)
-    if obj["spec"] == stored.get("spec") and get(obj, *stamp) != get(stored, *stamp):
+    if obj.get("spec") == stored.get("spec") and get(obj, *stamp) != get(stored, *stamp):
         return put(obj, stamp, get(stored, *stamp))
     return obj
 

@@ -14,7 +14,7 @@ from guard_defaults.api import dns, names, qpoptions, rules
 from guard_defaults.api.names import Object
 from guard_defaults.api.text import quoted
 from guard_defaults.api.validation import Finding, Path, as_stored, check, reworded
-from guard_defaults.policy.decision import MAX_ANNOTATION_BYTES
+from guard_defaults.policy.decision import MAX_ANNOTATION_BYTES, size_of
 from guard_defaults.policy.workloads import get, strings
 
 _HELM = re.compile(r'\{\{-?\s*(?:\$?\.(?:Values|Release|Chart)\.|include\s+")')
@@ -104,7 +104,7 @@ def metadata_errors(obj: Object) -> Iterator[Finding]:
         yield from check(
             rules.ANNOTATION_NAME, qpoptions.lower(key), ("metadata", "annotations", key)
         )
-    if len("".join([*annotations, *annotations.values()]).encode()) > MAX_ANNOTATION_BYTES:
+    if size_of(annotations) > MAX_ANNOTATION_BYTES:
         yield Finding(("metadata", "annotations"), "are over Kubernetes' limit of 256 KiB")
 
 
