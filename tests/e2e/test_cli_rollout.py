@@ -1,18 +1,31 @@
 """`rollout`, with models of Knative's webhook and controller."""
 
+import contextlib
+import os
 import shlex
 import signal
 
 import pytest
 
 from tests.support import knative
+from tests.support.api import ref
 from tests.support.command import run
 from tests.support.objects import ACTIVATE, GUARDED, ROLLOUT, service, values
 from tests.support.sandbox import stopped
+from tests.support.serving import Serving
+from tests.support.team import DIGEST
 from tests.support.waiting import eventually
 from tests.support.webhook import Webhook
 
 ON = {"guard": {"enabled": True}}
+TOKEN = "automountServiceAccountToken"
+
+
+def warnings(ran, but="prerequisites"):
+    return {
+        name: [each["reason"] for each in item["warnings"] if each["reason"] != but]
+        for name, item in ran.by_name.items()
+    }
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -103,13 +116,94 @@ def test_a_failure_stops_this_run_and_the_next_and_traffic_can_be_sent_back(team
     assert team.rollout() == (1, {"b": "failed revision-failed", "c": "planned"})
     assert [team.get(name) for name in "abc"] == stored
 
-    for name in "ab":
-        team.cluster.kubectl(*shlex.split(first.line(f"{name}-00001"))[1:])
-        (target,) = team.serving.settled(name)["status"]["traffic"]
-        assert (target["revisionName"], target["percent"]) == (f"{name}-00001", 100)
+    assert "a-00001" not in first.out
+    team.cluster.kubectl(*shlex.split(first.line("b-00001"))[1:])
+    assert team.traffic("b") == {"b-00001": 100}
     assert team.rollout("--max-failures", "2") == (1, {"b": "failed revision-failed", "c": "ready"})
     team.deploy("b", image="example.com/app:2")
     assert team.rollout() == (0, {})
+
+
+def test_an_old_failure_stops_only_its_own_namespace(team):
+    elsewhere = team.cluster.namespace()
+    team.deploy("a", "b")
+    with Serving(team.cluster, elsewhere) as serving:
+        serving.deploy(service("c", elsewhere, image=DIGEST))
+        team.cluster.set_policy(**ON)
+        team.new_revisions_are("False", "a")
+        assert team.rollout("a") == (1, {"a": "failed revision-failed"})
+        flags = "-n", f"{team.namespace},{elsewhere}", "--yes", "-o", "json"
+        ran = run("rollout", *flags, cluster=team.cluster)
+    results = {name: item["result"] for name, item in ran.by_name.items()}
+    assert (ran.code, results) == (1, {"a": "failed", "b": "planned", "c": "ready"})
+    assert f"in the same namespace holds these back ({team.namespace}/b)" in ran.err
+
+
+def test_the_plan_names_the_cluster_and_warns_where_guard_will_not_run(team):
+    api = team.cluster.api
+    api.create(ref("ServiceAccount", "bare", team.namespace) | {TOKEN: False})
+    team.deploy("plain")
+    team.deploy("own", **{TOKEN: False})
+    team.deploy("account", serviceAccountName="bare")
+    api.apply(ref("Namespace", "knative-serving"))
+    features = api.create(ref("ConfigMap", "config-features", "knative-serving"))
+    try:
+        team.cluster.set_policy(**ON)
+        team.cluster.wait_for("cluster", "PrerequisitesMet", "False")
+        ran = team.run("rollout", "--dry-run", "-o", "json")
+    finally:
+        api.delete(features)
+    assert warnings(ran, but=None) == {
+        "plain": ["prerequisites"],
+        "own": ["prerequisites", "no-token"],
+        "account": ["prerequisites", "no-token"],
+    }
+    context = team.cluster.kubectl("config", "current-context").strip()
+    server = team.cluster.kubectl("config", "view", "-o", "jsonpath={..server}")
+    assert ran.err.startswith(f"Context {context}, server {server}\n")
+    assert f"warning: the ServiceAccount bare has {TOKEN}: false" in ran.err
+
+
+def test_new_code_a_revision_with_no_pod_and_a_moving_route_are_reported(team):
+    def resolved(letter, **more):
+        digest = f"example.com/app@sha256:{letter * 64}"
+        return {"containerStatuses": [{"name": "user-container", "imageDigest": digest}], **more}
+
+    team.serving.revision_status = resolved("a")
+    team.deploy("same", "moved", image="example.com/app:1")
+    team.deploy("idle", "slow")
+    team.cluster.set_policy(**ON)
+
+    def found(name, *flags):
+        ran = team.run("rollout", name, "--yes", "--include=tags", "-o", "json", *flags)
+        assert (ran.code, ran.by_name[name]["result"]) == (0, "ready")
+        return warnings(ran)[name]
+
+    assert found("same") == []
+    team.serving.revision_status = resolved("b")
+    assert found("moved") == ["code-changed"]
+    team.serving.revision_status = {"conditions": [{"type": "Active", "status": "False"}]}
+    assert found("idle") == ["unproven"]
+    team.serving.revision_status = {}
+    moving = {"type": "RoutesReady", "status": "Unknown", "reason": "RolloutInProgress"}
+    team.serving.more_conditions = [moving]
+    assert found("slow", "--timeout=3s") == ["still-moving"]
+
+
+def test_a_terminal_shows_what_the_rollout_waits_for(team):
+    team.deploy("a")
+    team.cluster.set_policy(**ON)
+    ours, theirs = os.openpty()
+    with team.start("--yes", stdout=theirs) as process:
+        os.close(theirs)
+        shown = b""
+        # Linux reports the end of a terminal's output as an error.
+        with contextlib.suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert process.returncode == 0
+    assert f"waiting for {team.namespace}/a".encode() in shown
 
 
 def test_a_revision_that_never_gets_ready_times_out(team):

@@ -12,6 +12,9 @@ class Serving:
 
     def __init__(self, sandbox, namespace, readiness=lambda revision: "True"):
         self.readiness = readiness
+        self.revision_status = {}
+        """What the Revisions that are made from now on report."""
+        self.more_conditions = []
         self._namespace = namespace
         self._api, self._theirs = sandbox.client(CONTROLLER), sandbox.client()
         self._latest = {}
@@ -66,6 +69,7 @@ class Serving:
                 {"type": kind, "status": ready, **why} for kind in ("ConfigurationsReady", "Ready")
             ],
         }
+        status["conditions"] += self.more_conditions
         if serving:
             targets = obj["spec"].get("traffic") or [{"latestRevision": True, "percent": 100}]
             status["latestReadyRevisionName"] = serving
@@ -81,6 +85,10 @@ class Serving:
             name = metadata.get("name") or f"{service}-{number + 1:05}"
             revision = ref("Revision", name, self._namespace) | {"spec": template["spec"]}
             revision["metadata"]["annotations"] = metadata.get("annotations") or {}
-            self._api.create(owned(revision, "Configuration", service))
+            # Knative reuses a Revision that has the template's name.
+            if not self._api.find(revision):
+                self._api.create(owned(revision, "Configuration", service))
+                if self.revision_status:
+                    self._api.patch(revision, {"status": self.revision_status}, "/status")
             self._latest[service] = number + 1, template, revision
         return revision

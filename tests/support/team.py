@@ -5,9 +5,11 @@ import os
 import subprocess
 import sys
 
+from hack.chart import render
 from tests.support.api import ref
 from tests.support.command import run
 from tests.support.objects import service
+from tests.support.waiting import eventually
 
 DIGEST = f"example.com/app@sha256:{'a' * 64}"
 
@@ -32,22 +34,45 @@ class Team:
         new = {"latestRevision": True, "percent": 100 - percent}
         self.patch(name, {"spec": {"traffic": [old, new]}})
 
+    def traffic(self, name):
+        targets = self.serving.settled(name)["status"]["traffic"]
+        return {target["revisionName"]: target["percent"] for target in targets}
+
+    def member(self, rules):
+        """A user who has these rights in the namespace, and the chart's view role."""
+        api, user = self.cluster.api, f"member-of-{self.namespace}"
+        view = render()["ClusterRole/guard-defaults-view"]
+        own = ref("ClusterRole", user) | {"rules": rules}
+        for role, kind, namespace in [
+            (view, "ClusterRoleBinding", None),
+            (own, "RoleBinding", self.namespace),
+        ]:
+            name = api.apply(role)["metadata"]["name"]
+            binding = ref(kind, user, namespace, role["apiVersion"])
+            binding["roleRef"] = {"kind": "ClusterRole", "name": name}
+            api.create(binding | {"subjects": [{"kind": "User", "name": user}]})
+        can = "auth", "can-i", "list", "ksvc", "-n", self.namespace, "--as", user
+        eventually(lambda: self.cluster.run_kubectl(*can).returncode == 0)
+        return user
+
     def new_revisions_are(self, state, *names):
         wanted = {f"{name}-00002" for name in names}
         self.serving.readiness = lambda r: state if r["metadata"]["name"] in wanted else "True"
 
-    def run(self, *arguments):
-        return run(*arguments, "-n", self.namespace, cluster=self.cluster)
+    def run(self, *arguments, stdin=b""):
+        return run(*arguments, "-n", self.namespace, stdin=stdin, cluster=self.cluster)
 
     def rollout(self, *flags):
         ran = self.run("rollout", "--yes", "-o", "json", *flags)
         results = {n: " ".join([i["result"], *i["reasons"]]) for n, i in ran.by_name.items()}
         return ran.code, results
 
-    def start(self, *flags, stdin=None):
+    def start(self, *flags, stdin=None, stdout=subprocess.PIPE):
         command = [sys.executable, "-m", "guard_defaults", "rollout", "-n", self.namespace, *flags]
-        pipes = {"stdin": stdin, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen(command, env=self.cluster.env, text=True, **pipes)
+        pipes = {"stdin": stdin, "stdout": stdout, "stderr": subprocess.PIPE}
+        return subprocess.Popen(
+            command, env=self.cluster.env | {"TERM": "xterm"}, text=True, **pipes
+        )
 
     def answer(self, answer, meanwhile=lambda: None):
         """Run a rollout on a terminal, and do something while it waits for the answer."""

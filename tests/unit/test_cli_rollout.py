@@ -1,18 +1,24 @@
 """The parts of a rollout that a cluster shows only by chance."""
 
-import argparse
 import json
+import re
 import shlex
+import sys
 
 import pytest
 
-from guard_defaults.cli.rollout import display, services
+from guard_defaults.api.models import Spec
+from guard_defaults.cli.parser import build
+from guard_defaults.cli.rollout import checks, display, plan, services
 from guard_defaults.cli.rollout.plan import Step
 from guard_defaults.cli.rollout.services import Mark
-from guard_defaults.policy.policies import NOTHING
+from guard_defaults.policy.policies import NOTHING, Policy, PolicySet
+from guard_defaults.policy.situation import Situation
 from guard_defaults.policy.standing import Stored, standing
+from guard_defaults.policy.writes import default
 from tests.support.command import run
-from tests.support.objects import ROLLOUT, service
+from tests.support.objects import ACTIVATE, ROLLOUT, service
+from tests.support.team import DIGEST
 
 
 def with_status(observed, created, ready, **conditions):
@@ -55,12 +61,120 @@ def test_a_mark_holds_only_for_the_template_that_it_made():
 def test_a_status_about_the_revision_before_is_neither_success_nor_failure():
     assert services.ready_revision(BEFORE, MARK) is None
     assert services.ready_revision(with_status(2, "a-1", "a-1", Ready="True"), MARK) is None
-    assert services.failure(with_status(1, "a-1", None, Ready="False")) is None
+    assert services.failure(with_status(1, "a-1", None, Ready="False"), MARK) is None
+
+
+def test_a_failure_from_before_the_write_is_not_blamed_on_the_new_revision():
+    broken = with_status(2, "a-2", "a-1", ConfigurationsReady="False")
+    text = Mark.new(broken, broken).text()
+    assert re.fullmatch(r"\S{20} id=\w+ template=\w+ previous=a-1", text)
+    mark = Mark.of(service() | {"metadata": {"annotations": {ROLLOUT: text}}})
+
+    assert services.failure(broken, mark) is None
+    assert "from before the rollout" in services.progress(broken, mark)
+    again = with_status(2, "a-3", "a-1", ConfigurationsReady="False")
+    assert services.failure(again, mark).endswith("(it was failing before the rollout too)")
+    assert services.failure(again, MARK) == "Knative gives no reason"
+
+
+@pytest.mark.parametrize(
+    ("scales", "no_pod"),
+    [
+        ({}, False),
+        ({"initial-scale": "0"}, True),
+        ({"initialScale": "00"}, True),
+        ({"initial-scale": "1", "initialScale": "0"}, False),
+        ({"initial-scale": "0", "min-scale": "1"}, False),
+    ],
+)
+def test_initial_scale_zero_starts_no_pod_unless_a_minimum_does(scales, no_pod):
+    annotations = {f"autoscaling.knative.dev/{key}": value for key, value in scales.items()}
+    assert services.starts_no_pod(annotations) == no_pod
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "found"),
+    [
+        (["a@1", "b@2"], ["a@1", "b@2"], []),
+        (["a@1", "b@2"], ["a@1", "b@3"], ["code-changed"]),
+        (["", "b@2"], ["", "b@3"], ["code-changed"]),
+        (["", "b@2"], ["", "b@2"], ["code-unknown"]),
+        ([], ["a@1"], ["code-unknown"]),
+        ([], [], ["code-unknown"]),
+    ],
+)
+def test_code_is_the_same_only_if_every_digest_is_known_and_equal(old, new, found):
+    def revision(digests):
+        fields = zip(("containerStatuses", "initContainerStatuses"), digests, strict=False)
+        return {"status": {key: [{"name": key, "imageDigest": each}] for key, each in fields}}
+
+    assert list(checks.code_change(revision(old), revision(new))) == found
+
+
+ON, EXEMPT = {"guard": {"enabled": True}}, {"mode": "Exempt"}
+
+
+def step_of(first, later, include=(), **fields):
+    """The step for a Service that was deployed under some policies, and is now under others."""
+
+    def situation(specs):
+        policies = [Policy.of(f"p{n}", Spec.model_validate(s)) for n, s in enumerate(specs)]
+        return Situation(PolicySet(policies), {})
+
+    obj = service(image=DIGEST, **fields)
+    obj = default(situation(first).resolve("default", {}, "hello"), obj, None).object
+    obj["metadata"]["generation"], obj["status"] = 1, BEFORE["status"]
+    return plan.step_for(situation(later), obj, None, include)
+
+
+@pytest.mark.parametrize("own", [None, {ACTIVATE: "enable"}])
+def test_a_service_keeps_guard_under_an_exemption_unless_that_is_included(own):
+    step = step_of([ON], [ON, EXEMPT], annotations=own)
+    assert (step.result, step.reasons, step.warnings) == ("skipped", ["exempt"], {})
+    assert step.message == "it would lose guard, exempt by p1 (--include exempt)"
+    assert step_of([ON], [ON, EXEMPT], ["exempt"], annotations=own).result == "planned"
+
+
+def test_an_exemption_that_takes_no_extension_away_skips_nothing():
+    plain = {"templateAnnotations": {"a": "b"}}
+    step = step_of([plain], [plain, EXEMPT])
+    assert (step.result, step.warnings) == ("planned", {})
+
+
+@pytest.mark.parametrize(
+    ("later", "include"),
+    [([], []), ([EXEMPT], []), ([{"guard": {"enabled": False}}], []), ([ON, EXEMPT], ["exempt"])],
+)
+def test_any_plan_that_switches_an_extension_off_says_so_first(later, include, capsys):
+    display.show_plan([step_of([ON], later, include)], 1, sys.stdout)
+    first = capsys.readouterr().out.splitlines()[0]
+    assert first == "warning: this plan switches off guard (default/hello)"
+
+
+def test_a_new_failure_stops_every_namespace_and_an_old_one_its_own():
+    def step(namespace, result="planned", is_old=False):
+        obj = service(namespace=namespace)
+        return Step(obj, standing(NOTHING, Stored.of(obj)), result, is_old=is_old)
+
+    a, b = step("a"), step("b")
+    old, new = step("a", "failed", is_old=True), step("c", "failed")
+    assert plan.startable([a, b, old], 1) == [b]
+    assert plan.startable([a, b, new], 1) == []
+    assert plan.startable([a, b, old, new], 2) == [b]
+
+
+def test_json_keeps_the_way_back_for_a_service_that_did_not_fail(capsys):
+    obj = service()
+    step = Step(obj, standing(NOTHING, Stored.of(obj)), "ready", mark=MARK)
+    display.show_end([step], build().parse_args(["rollout", "-o", "json"]), interrupted=True)
+    out, err = capsys.readouterr()
+    assert '"revisionName":"a-1"' in json.loads(out)["items"][0]["sendTrafficBack"]
+    assert "kubectl" not in err
 
 
 def test_a_route_that_lags_does_not_fail_a_revision():
     obj = with_status(2, "a-2", "a-2", ConfigurationsReady="True", Ready="False")
-    assert (services.ready_revision(obj, MARK), services.failure(obj)) == ("a-2", None)
+    assert (services.ready_revision(obj, MARK), services.failure(obj, MARK)) == ("a-2", None)
 
 
 def test_the_way_back_keeps_tags_and_its_text_stays_text(capsys):
@@ -69,8 +183,8 @@ def test_the_way_back_keeps_tags_and_its_text_stays_text(capsys):
     obj = service()
     obj["spec"]["traffic"] = [pinned, {"latestRevision": True, "percent": 90, "tag": nasty}]
     step = Step(obj, standing(NOTHING, Stored.of(obj)), "failed", mark=MARK)
-    flags = {"output": "table", "dry_run": False, "kubeconfig": None, "context": "my $HOME"}
-    display.show_end([step], argparse.Namespace(**flags), interrupted=False)
+    arguments = build().parse_args(["rollout", "--context", "my $HOME"])
+    display.show_end([step], arguments, interrupted=False)
 
     line = capsys.readouterr().out.splitlines()[-1]
     words = shlex.split(line)

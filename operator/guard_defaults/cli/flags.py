@@ -6,7 +6,7 @@ import re
 from guard_defaults.api import dns, durations
 from guard_defaults.cli import connection_flags
 
-INCLUDABLE = ("tags", "split-traffic", "unready")
+INCLUDABLE = ("tags", "split-traffic", "unready", "exempt")
 
 
 _Parser = argparse.ArgumentParser

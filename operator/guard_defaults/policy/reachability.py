@@ -42,7 +42,7 @@ def shortfall(resolution: Resolution, revision: PodTemplate) -> tuple[Policy, Vi
     return None
 
 
-def short_exemption(policy: Policy, workload: str, now: datetime) -> str:
+def short_exemption(policy: Policy, workload: str, now: datetime, kubectl: str = "kubectl") -> str:
     """The command with which an admin frees one workload, as namespace/name, for an hour."""
     spec = {
         "mode": "Exempt",
@@ -53,7 +53,7 @@ def short_exemption(policy: Policy, workload: str, now: datetime) -> str:
     name = f"back.{workload.replace('/', '.')}"[:_LONGEST_NAME].rstrip(".-")
     exemption = {"apiVersion": names.API_VERSION, "kind": names.KIND, "metadata": {"name": name}}
     text = json.dumps(exemption | {"spec": spec}, separators=(",", ":"))
-    return f"echo {shlex.quote(text)} | kubectl apply -f -"
+    return f"echo {shlex.quote(text)} | {kubectl} apply -f -"
 
 
 def _shares(obj: Object, latest: Mapping[str, str | None]) -> dict[str, int]:

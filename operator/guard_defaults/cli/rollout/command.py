@@ -9,7 +9,7 @@ from guard_defaults.api.text import quoted
 from guard_defaults.cli import connection, output
 from guard_defaults.cli.main import INTERRUPTED
 from guard_defaults.cli.output import counted
-from guard_defaults.cli.rollout import display, plan
+from guard_defaults.cli.rollout import checks, display, plan
 from guard_defaults.cli.rollout.execution import Execution
 from guard_defaults.cli.rollout.plan import Step
 from guard_defaults.cli.scope import scope_of, situation_in, warn_of_idle
@@ -23,23 +23,20 @@ def main(arguments: argparse.Namespace) -> int:
     for flag in ("from_policy", "selector", "context"):
         if (value := getattr(arguments, flag)) is not None and not value.strip():
             raise CannotRunError(f"--{flag.replace('_', '-')} is empty")
-    scope, steps = connection.run(arguments, lambda cluster: _plan(cluster, arguments))
     file = sys.stdout if arguments.output == "table" else sys.stderr
+    scope, steps = connection.run(arguments, lambda cluster: _plan(cluster, arguments, file))
     if not steps:
         output.say(f"No Service in {scope} needs a rollout.", file=file)
         if arguments.output != "table":
             display.show_data(steps, arguments)
         return output.FINE
-    display.show_plan(steps, file)
+    display.show_plan(steps, arguments.max_failures, file)
 
     if not arguments.dry_run:
-        results = [step.result for step in steps]
-        planned = (
-            0 if results.count("failed") >= arguments.max_failures else results.count("planned")
-        )
+        planned = len(plan.startable(steps, arguments.max_failures))
         if planned and not arguments.yes and not _agreed(planned):
             output.aside("Nothing was changed.")
-        elif total := planned + results.count("requested"):
+        elif total := planned + sum(step.result == "requested" for step in steps):
             try:
                 connection.run(arguments, lambda c: _carry_out(c, arguments, steps, total, file))
             except KeyboardInterrupt:
@@ -52,19 +49,25 @@ def main(arguments: argparse.Namespace) -> int:
     return output.FINDINGS if missed else output.FINE
 
 
-async def _plan(cluster: Cluster, arguments: argparse.Namespace) -> tuple[Scope, list[Step]]:
+async def _plan(
+    cluster: Cluster, arguments: argparse.Namespace, file: TextIO
+) -> tuple[Scope, list[Step]]:
     scope = await scope_of(arguments, cluster)
     policies, name = await survey.policies(cluster), arguments.from_policy
     situation = await situation_in(cluster, scope, policies)
     warn_of_idle(situation)
-    steps = [
-        step
-        async for obj in inventory.stored_workloads(cluster, scope)
-        if (step := plan.step_for(situation, obj, name, arguments.include))
-    ]
+    with display.reading():
+        steps = [
+            step
+            async for obj in inventory.stored_workloads(cluster, scope)
+            if (step := plan.step_for(situation, obj, name, arguments.include))
+        ]
+        await checks.before(cluster, scope, steps)
+        await checks.read_previous(cluster, steps)
     if name and name not in policies and not any(step.standing.changes for step in steps):
         output.warn(f"there is no policy {quoted(name)}, and no Service here has a value from it")
-    return scope, sorted(steps, key=lambda step: step.title.split("/"))
+    output.say(f"Context {cluster.context or '(none)'}, server {cluster.server}", file=file)
+    return scope, sorted(steps, key=lambda step: (step.namespace, step.name))
 
 
 def _agreed(planned: int) -> bool:
@@ -79,7 +82,7 @@ def _agreed(planned: int) -> bool:
 async def _carry_out(
     cluster: Cluster, arguments: argparse.Namespace, steps: list[Step], total: int, file: TextIO
 ) -> None:
-    with display.progress(total, file) as on_done:
+    with display.progress(total, file) as (on_batch, on_done):
         await Execution(
             cluster=cluster,
             include=arguments.include,
@@ -87,5 +90,6 @@ async def _carry_out(
             max_failures=arguments.max_failures,
             timeout=arguments.timeout,
             wait=arguments.wait,
+            on_batch=on_batch,
             on_done=on_done,
         ).run(steps)

@@ -1,13 +1,14 @@
 """Carrying out a plan, a batch at a time."""
 
 import asyncio
+from collections import deque
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from http import HTTPStatus
 
 from guard_defaults.api.names import ROLLOUT, Object
-from guard_defaults.cli.rollout import plan, services
+from guard_defaults.cli.rollout import checks, plan, services
 from guard_defaults.cli.rollout.plan import Step
 from guard_defaults.cli.rollout.services import Mark
 from guard_defaults.cluster import resources
@@ -27,28 +28,36 @@ class Execution:
     max_failures: int
     timeout: float
     wait: bool
+    on_batch: Callable[[Sequence[Step]], None]
     on_done: Callable[[Step], None]
 
     async def run(self, steps: Sequence[Step]) -> None:
-        # Earlier failures count, or running it again and again would spread a bad default.
-        failures = sum(step.result == "failed" for step in steps)
-        for result in ("requested", "planned"):
-            waiting = [step for step in steps if step.result == result]
-            for start in range(0, len(waiting), self.batch):
-                if result == "planned" and failures >= self.max_failures:
-                    return
-                batch = waiting[start : start + self.batch]
-                await asyncio.gather(*map(self._take, batch))
-                failures += sum(step.result == "failed" for step in batch)
+        pending = [step for step in steps if step.result == "requested"]
+        for step in pending:
+            step.is_old = step.mark is not None and _age(step.mark) >= self.timeout
+        for start in range(0, len(pending), self.batch):
+            await self._take_all(pending[start : start + self.batch])
+        waiting = deque(plan.startable(steps, self.max_failures))
+        while waiting:
+            batch = [waiting.popleft() for _ in range(min(self.batch, len(waiting)))]
+            await self._take_all(batch)
+            if any(step.result == "failed" for step in batch):
+                waiting = deque(plan.startable(steps, self.max_failures))
+
+    async def _take_all(self, batch: Sequence[Step]) -> None:
+        self.on_batch(batch)
+        await asyncio.gather(*map(self._take, batch))
 
     async def _take(self, step: Step) -> None:
         try:
             if step.result == "planned":
                 await self._request(step)
+                await checks.read_previous(self.cluster, [step])
         except ApiError as error:
             step.end("failed", "write-failed", str(error))
         if step.result == "requested" and step.mark and self.wait:
             await self._await_revision(step, step.mark)
+            await checks.after(self.cluster, step)
         self.on_done(step)
 
     async def _request(self, step: Step) -> None:
@@ -84,8 +93,7 @@ class Execution:
 
     async def _await_revision(self, step: Step, mark: Mark) -> None:
         clock = asyncio.get_running_loop().time
-        spent = max((datetime.now(UTC) - mark.time).total_seconds(), 0)
-        deadline, pause = clock() + self.timeout - spent, _FIRST_POLL
+        deadline, pause = clock() + self.timeout - _age(mark), _FIRST_POLL
         while True:
             try:
                 now = await self.cluster.find(_path(step))
@@ -96,11 +104,14 @@ class Execution:
                     step.mark = None
                     step.end("skipped", "changed", "it was deployed again or deleted meanwhile")
                     return
-                step.service, last = now, services.progress(now)
-                if revision := services.ready_revision(now, mark):
+                step.service, last = now, services.progress(now, mark)
+                revision = services.ready_revision(now, mark)
+                if revision and (not services.is_moving(now) or clock() >= deadline):
                     step.result, step.revision, step.message = "ready", revision, ""
+                    if services.is_moving(now):
+                        step.warnings["still-moving"] = "its Route is still moving traffic to it"
                     return
-                if why := services.failure(now):
+                if why := services.failure(now, mark):
                     step.end("failed", "revision-failed", why)
                     return
             if clock() >= deadline:
@@ -108,6 +119,10 @@ class Execution:
                 return
             await asyncio.sleep(min(pause, deadline - clock()))
             pause = min(pause * 1.5, _SLOWEST_POLL)
+
+
+def _age(mark: Mark) -> float:
+    return max((datetime.now(UTC) - mark.time).total_seconds(), 0)
 
 
 def _went_as_planned(step: Step, answer: Object) -> bool:
@@ -130,5 +145,4 @@ def _intent(service: Object) -> list[object]:
 
 
 def _path(step: Step) -> str:
-    metadata = step.service["metadata"]
-    return resources.SERVICES.path(metadata["name"], metadata["namespace"])
+    return resources.SERVICES.path(step.name, step.namespace)

@@ -1,16 +1,23 @@
 """Which Services a rollout changes, which it skips, and what an earlier run left behind."""
 
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from guard_defaults.api.names import ROLLOUT, Object
+from guard_defaults.api import qpoptions
+from guard_defaults.api.names import POD_INFO, ROLLOUT, Object
 from guard_defaults.cli import flags
 from guard_defaults.cli.rollout import services
 from guard_defaults.cli.rollout.services import Mark
 from guard_defaults.policy import workloads
+from guard_defaults.policy.decision import decide
+from guard_defaults.policy.policies import NOTHING, Resolution
+from guard_defaults.policy.settings import has, is_active, settings_of
 from guard_defaults.policy.situation import Situation, assess
-from guard_defaults.policy.standing import Standing
+from guard_defaults.policy.standing import Standing, Stored
+from guard_defaults.policy.workloads import Annotations, PodTemplate
+from guard_defaults.policy.writes import values_of
 
 Result = Literal["planned", "requested", "ready", "failed", "skipped"]
 RESULTS: tuple[Result, ...] = ("ready", "requested", "failed", "planned", "skipped")
@@ -27,10 +34,25 @@ class Step:
     mark: Mark | None = None
     """Set once the Service has been changed, in this run or an earlier one."""
     revision: str | None = None
+    resolution: Resolution = NOTHING
+    warnings: dict[str, str] = field(default_factory=dict)
+    """Messages, each under a word that scripts can rely on."""
+    is_old: bool = False
+    """Whether it had failed, or run out of time, before this run began."""
+    previous_pod: PodTemplate | None = None
+    """That of the Revision from before, where a strict policy will ask for it."""
+
+    @property
+    def namespace(self) -> str:
+        return str(self.service["metadata"]["namespace"])
+
+    @property
+    def name(self) -> str:
+        return str(self.service["metadata"]["name"])
 
     @property
     def title(self) -> str:
-        return "{namespace}/{name}".format_map(self.service["metadata"])
+        return f"{self.namespace}/{self.name}"
 
     def end(self, result: Result, reason: str, message: str) -> None:
         self.result, self.reasons, self.message = result, [reason], message
@@ -40,24 +62,42 @@ def step_for(
     situation: Situation, obj: Object, policy: str | None, include: Collection[str]
 ) -> Step | None:
     """None for a workload that the rollout has no business with."""
-    standing = assess(situation, obj).standing
-    step = Step(obj, standing)
+    assessment = assess(situation, obj)
+    standing = assessment.standing
+    step = Step(obj, standing, resolution=assessment.resolution)
     if not standing.changes and (mark := Mark.of(obj)) and not services.ready_revision(obj, mark):
         step.mark, step.result, step.message = mark, "requested", "by an earlier run"
-        if why := services.failure(obj):
+        if why := services.failure(obj, mark):
+            step.is_old = True
             step.end("failed", "revision-failed", f"in an earlier run: {why}")
         return step
     involved = {violation.policy for violation in standing.decision.violations}
     involved.update(*(change.sources for change in standing.changes))
     if standing.state not in ("outdated", "violating") or (policy and policy not in involved):
         return None
-    hold_back(step, obj, include)
+    if not hold_back(step, obj, include) and (lost := _lost(obj, standing.decision.values)):
+        step.warnings["switches-off"] = f"this plan switches off {' and '.join(sorted(lost))}"
     return step
+
+
+def startable(steps: Iterable[Step], max_failures: int) -> list[Step]:
+    """The planned steps that the failures so far allow.
+
+    An old failure counts, or running it again and again would spread a bad default. It counts only
+    in its own namespace, or one team's broken Service would hold up every other team for ever.
+    """
+    steps = list(steps)
+    failed = Counter(s.namespace if s.is_old else None for s in steps if s.result == "failed")
+    return [
+        step
+        for step in steps
+        if step.result == "planned" and failed[None] + failed[step.namespace] < max_failures
+    ]
 
 
 def hold_back(step: Step, obj: Object, include: Collection[str]) -> bool:
     """Skip the step if there is any reason to."""
-    found = {why: text for why, text in _obstacles(obj, step.standing) if why not in include}
+    found = {why: text for why, text in _obstacles(obj, step) if why not in include}
     if final := {why: text for why, text in found.items() if why not in flags.INCLUDABLE}:
         step.message = "; ".join(final.values())
     elif found:
@@ -68,10 +108,10 @@ def hold_back(step: Step, obj: Object, include: Collection[str]) -> bool:
     return True
 
 
-def _obstacles(obj: Object, standing: Standing) -> Iterator[tuple[str, str]]:
+def _obstacles(obj: Object, step: Step) -> Iterator[tuple[str, str]]:
     if obj["kind"] != "Service":
         yield "configuration", f"it is a Configuration; set a new {ROLLOUT} annotation on it"
-    if refusals := standing.decision.refusals:
+    if refusals := step.standing.decision.refusals:
         yield "violating", "; ".join(refusals)
     if name := workloads.revision_name(obj):
         yield "named-revision", f"its Revision is named {name}; deploy it under a new name"
@@ -81,3 +121,22 @@ def _obstacles(obj: Object, standing: Standing) -> Iterator[tuple[str, str]]:
         yield "split-traffic", f"{percent}% of its traffic is pinned to a Revision"
     if not services.is_ready(obj):
         yield "unready", "it is not Ready"
+    if (exempt := step.resolution.exempt) and (lost := _lost(obj, step.standing.decision.values)):
+        # What it would lose without the exemption too, say to a deleted policy, is backed out.
+        others = Resolution(policy for policy in step.resolution.matched if policy.mode != "Exempt")
+        if lost := lost - _lost(obj, decide(others, Stored.of(obj).users).values):
+            yield "exempt", f"it would lose {' and '.join(sorted(lost))}, exempt by {exempt.name}"
+
+
+def _lost(obj: Object, values: Annotations) -> set[str]:
+    """The extensions that run with the stored template, and would not with these values."""
+    before, after = settings_of(values_of(obj)), settings_of(values)
+    # An extension reads its options from the pod info, so it stops when that goes.
+    blinded = has(before, POD_INFO, "enabled") and not has(after, POD_INFO, "enabled")
+    return {
+        extension
+        for key in before
+        if (extension := qpoptions.extension_activated_by(key))
+        and is_active(before, key)
+        and (blinded or not is_active(after, key))
+    }

@@ -8,9 +8,11 @@ from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
 from guard_defaults.api.names import ROLLOUT, Object
-from guard_defaults.policy.workloads import TEMPLATE, get
+from guard_defaults.policy.workloads import TEMPLATE, Annotations, get
 
-_MARK = re.compile(r"(\S{20}) id=\w+ template=(\w+) previous=([-a-z0-9.]*)")
+_MARK = re.compile(r"(\S{20}) id=[^\W_]+_?(\w*) template=(\w+) previous=([-a-z0-9.]*)")
+_ZERO = re.compile(r"[-+]?0+")
+_AUTOSCALING = "autoscaling.knative.dev/"
 
 
 class Mark(NamedTuple):
@@ -21,32 +23,37 @@ class Mark(NamedTuple):
     """A digest of the template that the rollout made."""
     previous: str
     """The Revision that was the latest Ready one before it, if any."""
+    failure: str = ""
+    """A digest of the failure that Knative reported before it, if there was one."""
 
     @classmethod
     def new(cls, before: Object, after: Object) -> Self:
         previous = get(before, "status", "latestReadyRevisionName") or ""
-        return cls(datetime.now(UTC), template_digest(after), previous)
+        return cls(datetime.now(UTC), template_digest(after), previous, _failure_digest(before))
 
     @classmethod
     def of(cls, service: Object) -> Self | None:
         """The mark of the rollout that made the Service's present template, if one did."""
         match = _MARK.fullmatch(get(service, "metadata", "annotations", ROLLOUT) or "")
-        if not match or match[2] != template_digest(service):
+        if not match or match[3] != template_digest(service):
             return None
         try:
-            return cls(datetime.strptime(match[1], "%Y-%m-%dT%H:%M:%S%z"), match[2], match[3])
+            return cls(
+                datetime.strptime(match[1], "%Y-%m-%dT%H:%M:%S%z"), match[3], match[4], match[2]
+            )
         except ValueError:
             return None
 
     def text(self) -> str:
         """Never the same twice, since only a changed annotation asks for anything."""
-        facts = f"id={secrets.token_hex(4)} template={self.template} previous={self.previous}"
+        # The failure is part of the id, since older versions read no mark with a further field.
+        unique = "_".join(filter(None, [secrets.token_hex(4), self.failure]))
+        facts = f"id={unique} template={self.template} previous={self.previous}"
         return f"{self.time:%Y-%m-%dT%H:%M:%SZ} {facts}"
 
 
 def template_digest(service: Object) -> str:
-    text = json.dumps(get(service, *TEMPLATE), sort_keys=True)
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    return _digest(get(service, *TEMPLATE))
 
 
 def is_ready(service: Object) -> bool:
@@ -62,14 +69,46 @@ def ready_revision(service: Object, mark: Mark) -> str | None:
     return created if done else None
 
 
-def failure(service: Object) -> str | None:
+def latest_created(service: Object) -> str:
+    return get(service, "status", "latestCreatedRevisionName") or ""
+
+
+def is_stale(service: Object, mark: Mark) -> bool:
+    """Whether the status still tells of a failure from before the rollout.
+
+    Knative raises observedGeneration even when it fails to act, and keeps the old conditions.
+    """
+    return bool(mark.failure) and mark.failure == _failure_digest(service)
+
+
+def failure(service: Object, mark: Mark) -> str | None:
     """What Knative says, if the Revision of the present template has failed."""
     condition = _of_revision(service)
-    return _said(condition) if condition.get("status") == "False" else None
+    if condition.get("status") != "False" or is_stale(service, mark):
+        return None
+    return _said(condition) + (" (it was failing before the rollout too)" if mark.failure else "")
 
 
-def progress(service: Object) -> str:
+def progress(service: Object, mark: Mark) -> str:
+    if is_stale(service, mark):
+        return "Knative still reports the failure from before the rollout"
     return _said(_of_revision(service) or {"message": "Knative has not reported on it"})
+
+
+def is_moving(service: Object) -> bool:
+    """Whether its Route is yet to give the latest Revision all its share, by rollout-duration."""
+    reason = _condition(service, "RoutesReady").get("reason")
+    return reason in ("TrafficNotMigrated", "RolloutInProgress")
+
+
+def starts_no_pod(annotations: Annotations) -> bool:
+    """Whether Knative calls a Revision Ready without running it."""
+
+    def is_zero(key: str, older: str, default: str) -> bool:
+        value = annotations.get(_AUTOSCALING + key, annotations.get(_AUTOSCALING + older, default))
+        return bool(_ZERO.fullmatch(value))
+
+    return is_zero("initial-scale", "initialScale", "1") and is_zero("min-scale", "minScale", "0")
 
 
 def tagged_images(service: Object) -> list[str]:
@@ -90,6 +129,21 @@ def traffic_back(service: Object, previous: str) -> list[Object] | None:
     return back if previous and back != targets else None
 
 
+def condition_of(obj: Object | None, kind: str) -> Object:
+    conditions = get(obj, "status", "conditions") or ()
+    return next((each for each in conditions if each.get("type") == kind), {})
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _failure_digest(service: Object) -> str:
+    condition = condition_of(service, "ConfigurationsReady") or condition_of(service, "Ready")
+    failed = condition.get("status") == "False"
+    return _digest([latest_created(service), _said(condition)]) if failed else ""
+
+
 def _traffic(service: Object) -> list[Object]:
     return get(service, "spec", "traffic") or [{"percent": 100}]
 
@@ -103,8 +157,7 @@ def _condition(service: Object, kind: str) -> Object:
     """Empty while the status is still about an earlier spec."""
     if get(service, "status", "observedGeneration") != service["metadata"]["generation"]:
         return {}
-    conditions = get(service, "status", "conditions") or ()
-    return next((each for each in conditions if each.get("type") == kind), {})
+    return condition_of(service, kind)
 
 
 def _said(condition: Object) -> str:
