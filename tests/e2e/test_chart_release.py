@@ -9,7 +9,7 @@ import yaml
 
 from guard_defaults.controller.certificates import pki
 from guard_defaults.sandbox.knative import stand_in
-from hack.chart import NAME, render, template
+from hack.chart import NAME, template
 from tests.support import chart_docs, guard_service
 from tests.support.api import Refused, ref
 from tests.support.chart import CONFIGURATIONS, CRD, Release
@@ -59,20 +59,55 @@ def deploys(sandbox, **fields):
         return refusal.code
 
 
-def test_the_roles_suffice_and_the_manual_meets_guards_prerequisites(sandbox, release):
+@pytest.fixture(scope="module")
+def guard_address(sandbox):
+    """Knative and Guard, set up as the manual says. Nothing listens at guard-service's address."""
     sandbox.api.create(ref("Namespace", "knative-serving"))
     for name in ("config-features", "config-deployment"):
         sandbox.api.create(ref("ConfigMap", name, "knative-serving"))
-    guard_service.install(sandbox.api)
+    chart_docs.follow(sandbox, "installation.md", "By ConfigMap")
+    return guard_service.install(sandbox.api)
+
+
+@pytest.mark.usefixtures("guard_address")
+def test_the_roles_suffice_and_the_manual_meets_guards_prerequisites(sandbox, release):
     sandbox.api.create(service())
     sandbox.api.create(service("alone", kind="Configuration"))
 
-    chart_docs.follow(sandbox, "installation.md", "By ConfigMap")
-
     stored = sandbox.wait_for("cluster", "PrerequisitesMet", "True", "Configured")
+    assert "guard-service was not checked" in conditions(stored)["PrerequisitesMet"]["message"]
     eventually(lambda: sandbox.api.get(stored)["status"]["coverage"]["current"] == 2)
     eventually(lambda: "Configured" in [e["reason"] for e in sandbox.api.list("Event", "default")])
     assert [line for line in log_of(release.pods[0]) if "forbidden" in str(line).lower()] == []
+
+
+def test_prerequisites_follow_guard_services_certificate_and_endpoints(
+    sandbox, release, guard_address
+):
+    def trust(authority):
+        data = {"queue-sidecar-rootca": guard_service.pem(authority)}
+        sandbox.api.patch(ref("ConfigMap", "config-deployment", "knative-serving"), {"data": data})
+
+    def message(*state):
+        stored = sandbox.wait_for("cluster", "PrerequisitesMet", *state, timeout=30)
+        return conditions(stored)["PrerequisitesMet"]["message"]
+
+    authority = pki.new_authority(3600)
+    served = guard_service.tls(pki.new_server(authority, "data-plane.knative.dev", 3600))
+    url = f"https://guard-service.knative-serving:{guard_address[1]}"
+    sandbox.api.patch(ref("GuardDefaults", "cluster"), {"spec": {"guard": {"url": url}}})
+    with guard_service.listening(served, guard_address):
+        trust(pki.new_authority(3600))
+        assert "set queue-sidecar-rootca" in message("False", "CertificateUntrusted")
+
+        guard_service.set_ready(sandbox.api, False)
+        eventually(lambda: "no ready endpoint" in message("False", "CertificateUntrusted"), 30)
+
+        trust(authority)
+        message("False", "GuardServiceNotReady")
+        guard_service.set_ready(sandbox.api, True)
+        assert "certificate" not in message("True", "Configured")
+    sandbox.api.patch(ref("GuardDefaults", "cluster"), {"spec": {"guard": {"url": None}}})
 
 
 def test_the_role_suffices_to_notice_guards_own_webhook(sandbox, release):
@@ -113,6 +148,13 @@ def test_the_operator_may_do_nothing_else(sandbox):
         "patch services.serving.knative.dev -n default",
         "update configurations.serving.knative.dev -n default",
         "patch revisions.serving.knative.dev -n default",
+        "patch routes.serving.knative.dev -n default",
+        "get guardians -n default",
+        "list endpoints -n knative-serving",
+        "create serviceaccounts --subresource=token -n default",
+        "patch validatingadmissionpolicies/guard-defaults",
+        "delete validatingadmissionpolicybindings/other",
+        "create rolebindings -n default",
         "patch namespaces/default",
         "update guarddefaults",
         "create guarddefaults",
@@ -137,6 +179,26 @@ def test_admin_and_edit_cannot_write_policies_even_when_bound_cluster_wide(sandb
 
     for verb in ("create", "update", "patch", "delete"):
         assert not can(sandbox, "team", f"{verb} guarddefaults")
+
+
+def test_a_developer_in_a_viewer_group_and_a_pod_read_only_what_is_theirs(sandbox, release):
+    own, other = sandbox.namespace(), sandbox.namespace()
+    granted = f"viewers.groups={{devs}},guardianReaders.namespaces={{{own}}}"
+    release.upgrade("--reuse-values", "--set", granted)
+
+    eventually(lambda: can(sandbox, "dev", "list guarddefaults --as-group=devs"))
+    for question, allowed in {
+        "get mutatingwebhookconfigurations/zz-guard-defaults": True,
+        "list mutatingwebhookconfigurations": False,
+        "patch guarddefaults": False,
+        "list namespaces": False,
+        f"get services.serving.knative.dev -n {other}": False,
+    }.items():
+        assert can(sandbox, "dev", f"{question} --as-group=devs") == allowed, question
+    pod = f"system:serviceaccount:{own}:default"
+    eventually(lambda: can(sandbox, pod, f"get guardians -n {own}"))
+    assert not can(sandbox, pod, f"get guardians -n {other}")
+    assert not can(sandbox, f"system:serviceaccount:{other}:default", f"get guardians -n {own}")
 
 
 @pytest.mark.usefixtures("installed")
@@ -173,8 +235,9 @@ def test_the_api_server_accepts_a_release_with_every_option_on(sandbox):
     sandbox.kubectl("wait", "--for=condition=Established", "-f", "-", stdin=monitor)
 
     apply = ("apply", "--server-side", "--field-manager=helm", "--dry-run=server")
-    accepted = sandbox.kubectl(*apply, "-f", "-", stdin=template(EVERY_OPTION).stdout)
-    assert len(accepted.splitlines()) == len(render(EVERY_OPTION))
+    rendered = template(EVERY_OPTION).stdout
+    accepted = sandbox.kubectl(*apply, "-f", "-", stdin=rendered)
+    assert len(accepted.splitlines()) == len(list(yaml.safe_load_all(rendered)))
 
 
 def test_the_alerts_and_the_manual_name_the_metrics_that_are_served(release):
