@@ -9,8 +9,12 @@ spec:
   groups:
     - name: guard-defaults
       rules:
+        # With every replica gone, nothing reports whether the native layer holds, so the last word
+        # of the past day stands.
         - alert: GuardDefaultsDown
-          expr: absent(guard_defaults_ready == 1)
+          expr: >-
+            absent(guard_defaults_ready == 1)
+            unless last_over_time(min(guard_defaults_outage_safe)[1d:1m]) == 1
           for: 2m
           labels:
             severity: critical
@@ -18,13 +22,39 @@ spec:
             summary: No replica is ready, so Knative deploys are refused or get no defaults.
             description: A pod's /readyz says why it is not ready.
         - alert: GuardDefaultsUnreachable
-          expr: max(guard_defaults_policy_condition{condition="WebhooksReady"}) < 1
+          expr: >-
+            max(guard_defaults_policy_condition{condition="WebhooksReady"}) < 1
+            unless min(guard_defaults_outage_safe) == 1
           for: 2m
           labels:
             severity: critical
           annotations:
             summary: The API server does not reach the webhooks, or they are paused.
             description: See WebhooksReady in `kubectl describe guarddefaults`.
+        - alert: GuardDefaultsNativeLayerOnly
+          expr: >-
+            (absent(guard_defaults_ready == 1)
+            or max(guard_defaults_policy_condition{condition="WebhooksReady"}) < 1)
+            and last_over_time(min(guard_defaults_outage_safe)[1d:1m]) == 1
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: No replica answers, and the API server's own policies decide deploys.
+            description: >-
+              Deploys that have their defaults pass, and Enforce holds. A changed policy waits for
+              a replica, and so may a Service that lacks a default. See the pods' /readyz.
+        - alert: GuardDefaultsNotOutageSafe
+          expr: >-
+            max by (policy) (guard_defaults_policy_condition{condition="OutageSafe"}) < 1
+            and on (policy) guard_defaults_policy_condition{condition="Ready"} == 1
+            and on () min(guard_defaults_native_policies_enabled) == 1
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: Native policies are on, but would not carry {{ $labels.policy }} through an outage.
+            description: See OutageSafe in `kubectl describe guarddefaults {{ $labels.policy }}`.
         - alert: GuardDefaultsNoLeader
           expr: max(guard_defaults_leader) == 0
           for: 5m
@@ -68,13 +98,25 @@ spec:
             summary: Something keeps changing the webhook configurations, and they keep being repaired.
             description: The managedFields of zz-guard-defaults, or the audit log, name the writer.
         - alert: GuardDefaultsPolicyNotReady
-          expr: max by (policy) (guard_defaults_policy_condition{condition="Ready"}) < 1
+          expr: >-
+            max by (policy) (guard_defaults_policy_condition{condition="Ready"}) < 1
+            unless on (policy) guard_defaults_policy_expiry_timestamp_seconds <= time()
           for: 15m
           labels:
             severity: warning
           annotations:
             summary: The policy {{ $labels.policy }} is not in effect.
             description: See `kubectl describe guarddefaults {{ $labels.policy }}`.
+        - alert: GuardDefaultsExemptionExpiring
+          expr: >-
+            max by (policy) (guard_defaults_policy_expiry_timestamp_seconds) - time()
+            > 0 < 7 * 86400
+          for: 5m
+          labels:
+            severity: warning
+          annotations:
+            summary: The exemption {{ $labels.policy }} expires in {{ $value | humanizeDuration }}.
+            description: Its workloads then fall under the other policies. Fix them, or move spec.expires.
         - alert: GuardDefaultsPrerequisitesUnmet
           expr: max by (policy) (guard_defaults_policy_condition{condition="PrerequisitesMet"}) == 0
           for: 15m
@@ -91,3 +133,32 @@ spec:
           annotations:
             summary: "{{ $value }} workloads contradict the policy {{ $labels.policy }}."
             description: The policy's status.coverage.sample names some of them.
+        # The reasons that are left out are someone's choice.
+        - alert: GuardDefaultsWorkloadsUnguarded
+          expr: >-
+            max by (reason)
+            (guard_defaults_unguarded_workloads{reason!~"exempt|opted-out|excluded|no-policy"}) > 0
+          for: 1h
+          labels:
+            severity: warning
+          annotations:
+            summary: "{{ $value }} workloads serve requests without Guard: {{ $labels.reason }}."
+            description: "`guard-defaults report -A --unguarded` names them."
+        - alert: GuardDefaultsCountsStale
+          expr: >-
+            max by (policy) (guard_defaults_policy_condition{condition="Counted"}) < 1
+            and on (policy) guard_defaults_policy_condition{condition="Ready"} == 1
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: The counts of the policy {{ $labels.policy }} are stale, so other alerts may be too.
+            description: See Counted in `kubectl describe guarddefaults {{ $labels.policy }}`.
+        - alert: GuardDefaultsReportingFailing
+          expr: sum by (loop) (increase(guard_defaults_reporting_errors_total[10m])) > 0
+          for: 15m
+          labels:
+            severity: warning
+          annotations:
+            summary: "Reporting keeps failing: {{ $labels.loop }}. Deploys are not affected."
+            description: The leader's log has the error.

@@ -1,0 +1,132 @@
+"""The Grafana dashboard. Counts take `max`, since two replicas may report while the lead moves."""
+
+from typing import NamedTuple
+
+_SOURCE = {"type": "prometheus", "uid": "${datasource}"}
+_GRID_WIDTH = 24
+
+
+class Panel(NamedTuple):
+    title: str
+    query: str
+    legend: str = ""
+    unit: str = "short"
+    description: str = ""
+
+
+# Each row is a kind of panel, a height, and the panels that share its width.
+_ROWS = [
+    (
+        "stat",
+        4,
+        Panel("Guarded workloads", 'max(guard_defaults_workloads{protection="guarded"})'),
+        Panel(
+            "Unguarded workloads",
+            "sum(max by (reason) (guard_defaults_unguarded_workloads))",
+            description="Some or all of their requests pass no Guard. Exempt ones count too.",
+        ),
+        Panel("Ready replicas", "sum(guard_defaults_ready) or vector(0)"),
+        Panel(
+            "Outage-safe",
+            "last_over_time(min(guard_defaults_outage_safe)[1d:1m])",
+            unit="bool_yes_no",
+            description="Whether the API server's own policies stand in while no replica runs.",
+        ),
+    ),
+    (
+        "timeseries",
+        8,
+        Panel("Workloads", "max by (protection) (guard_defaults_workloads)", "{{protection}}"),
+        Panel(
+            "Unguarded, by reason",
+            "max by (reason) (guard_defaults_unguarded_workloads) > 0",
+            "{{reason}}",
+        ),
+        Panel(
+            "Unguarded, by namespace",
+            # A scrape that has a namespace label of its own renames ours.
+            "topk(10, max by (namespace) (label_replace("
+            "guard_defaults_namespace_unguarded_workloads, "
+            '"namespace", "$1", "exported_namespace", "(.+)")))',
+            "{{namespace}}",
+        ),
+    ),
+    (
+        "timeseries",
+        8,
+        Panel(
+            "Templates, by policy",
+            "max by (policy, state) (guard_defaults_policy_workloads) > 0",
+            "{{policy}}: {{state}}",
+        ),
+        Panel(
+            "Conditions that are not True",
+            "max by (policy, condition) (guard_defaults_policy_condition) < 1",
+            "{{policy}}: {{condition}}",
+            description="0 is False, and -1 is Unknown.",
+        ),
+        Panel(
+            "Time left of exemptions",
+            "max by (policy) (guard_defaults_policy_expiry_timestamp_seconds) - time() > 0",
+            "{{policy}}",
+            "s",
+        ),
+    ),
+    (
+        "timeseries",
+        8,
+        Panel(
+            "Reviews",
+            "sum by (result) (rate(guard_defaults_reviews_total[5m]))",
+            "{{result}}",
+            "reqps",
+        ),
+        Panel(
+            "Review time, 99th percentile",
+            "histogram_quantile(0.99, "
+            "sum by (le, webhook) (rate(guard_defaults_review_duration_seconds_bucket[5m])))",
+            "{{webhook}}",
+            "s",
+        ),
+        Panel(
+            "Reporting errors in 10 minutes",
+            "sum(increase(guard_defaults_reporting_errors_total[10m])) or vector(0)",
+            "errors",
+        ),
+    ),
+]
+
+
+def model():
+    panels, top = [], 0
+    for kind, height, *row in _ROWS:
+        width = _GRID_WIDTH // len(row)
+        for column, panel in enumerate(row):
+            place = {"x": column * width, "y": top, "w": width, "h": height}
+            panels.append({"id": len(panels) + 1, "gridPos": place} | _panel(kind, panel))
+        top += height
+    source = {"name": "datasource", "label": "Source", "type": "datasource", "query": "prometheus"}
+    return {
+        "uid": "guard-defaults",
+        "title": "guard-defaults",
+        "schemaVersion": 39,
+        "time": {"from": "now-24h", "to": "now"},
+        "refresh": "1m",
+        "templating": {"list": [source]},
+        "panels": panels,
+    }
+
+
+def _panel(kind, panel):
+    # A single figure is asked for as of now, so that a stale one is not shown as current.
+    target = {"expr": panel.query, "legendFormat": panel.legend, "instant": kind == "stat"}
+    # Grafana's own thresholds would paint any figure over 80 red.
+    look = {"unit": panel.unit, "color": {"mode": "palette-classic"}}
+    return {
+        "type": kind,
+        "title": panel.title,
+        "description": panel.description,
+        "datasource": _SOURCE,
+        "targets": [{"refId": "A", "datasource": _SOURCE} | target],
+        "fieldConfig": {"defaults": look, "overrides": []},
+    }
