@@ -10,11 +10,12 @@ spec:
     - name: guard-defaults
       rules:
         # With every replica gone, nothing reports whether the native layer holds, so the last word
-        # of the past day stands.
+        # of a leader within the past day stands.
         - alert: GuardDefaultsDown
           expr: >-
             absent(guard_defaults_ready == 1)
-            unless last_over_time(min(guard_defaults_outage_safe)[1d:1m]) == 1
+            unless last_over_time(
+            max(guard_defaults_outage_safe and guard_defaults_leader == 1)[1d:1m]) == 1
           for: 2m
           labels:
             severity: critical
@@ -24,7 +25,7 @@ spec:
         - alert: GuardDefaultsUnreachable
           expr: >-
             max(guard_defaults_policy_condition{condition="WebhooksReady"}) < 1
-            unless min(guard_defaults_outage_safe) == 1
+            unless max(guard_defaults_outage_safe) == 1
           for: 2m
           labels:
             severity: critical
@@ -35,7 +36,8 @@ spec:
           expr: >-
             (absent(guard_defaults_ready == 1)
             or max(guard_defaults_policy_condition{condition="WebhooksReady"}) < 1)
-            and last_over_time(min(guard_defaults_outage_safe)[1d:1m]) == 1
+            and last_over_time(
+            max(guard_defaults_outage_safe and guard_defaults_leader == 1)[1d:1m]) == 1
           for: 5m
           labels:
             severity: warning

@@ -41,6 +41,7 @@ SITUATIONS = {
     "the replicas are gone, with the layer": ("NativeLayerOnly", {20: WELL}),
     "the layer was switched off before that": ("Down", {30: WELL, 20: OFF}),
     "the layer was switched on before that": ("NativeLayerOnly", {30: OFF, 20: WELL}),
+    "a follower was the last to go": ("NativeLayerOnly", {30: WELL, 20: UNSAFE | {"leader": 0}}),
     "no replica is ready, with the layer": ("NativeLayerOnly", {2: WELL | {"ready": 0}}),
     "cut off, without the layer": ("Unreachable", {2: OFF | CUT_OFF}),
     "cut off, with the layer": ("NativeLayerOnly", {2: WELL | CUT_OFF}),

@@ -74,9 +74,7 @@ def test_the_default_values_are_the_operators_own_defaults(options):
 
 def test_values_reach_the_operator(options):
     assert (
-        dataclasses.asdict(
-            options(EVERY_OPTION | {"nativePolicies": {}, "policyReports": {}})
-        ).items()
+        dataclasses.asdict(options(EVERY_OPTION)).items()
         >= {
             "webhook_port": 10260,
             "webhook_service_port": 8443,
@@ -91,6 +89,8 @@ def test_values_reach_the_operator(options):
             "hook_timeout": 0.5,
             "shutdown_delay": 9,
             "ca_lifetime": 3600,
+            "native_policies": True,
+            "policy_reports": True,
         }.items()
     )
 

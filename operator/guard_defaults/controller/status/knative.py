@@ -21,7 +21,7 @@ class Knative:
         await repeat("reading Knative's set-up", self._read, every=_EVERY_SECONDS, contained=True)
 
     async def _read(self) -> None:
-        setup = await prerequisites.read(self._cluster, self._namespace)
+        setup = await prerequisites.read(self._cluster, self._namespace, self.setup)
         if setup != self.setup:
             self.setup = setup
             self.changed.notify()

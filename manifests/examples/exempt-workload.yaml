@@ -1,0 +1,13 @@
+# Lets one Service go without Guard, until a set time. No other Service can take its name, as it could
+# copy a label.
+apiVersion: guard.security.knative.dev/v1alpha1
+kind: GuardDefaults
+metadata:
+  name: legacy-cart
+spec:
+  mode: Exempt
+  priority: 100
+  workloads: [shop/legacy-cart]
+  # Put a date a few weeks ahead here. This one is far off only so that the example keeps working.
+  expires: "2099-01-01T00:00:00Z"
+  reason: Waits for the new base image, SEC-142
