@@ -15,6 +15,7 @@ from tests.support.api import Refused, ref
 from tests.support.chart import CONFIGURATIONS, CRD, Release
 from tests.support.chart_render import EVERY_OPTION
 from tests.support.objects import ACTIVATE, GUARDED, ROOT, conditions, service
+from tests.support.prometheus import ALERTS, PANELS
 from tests.support.sandbox import Sandbox, log_of
 from tests.support.waiting import eventually
 
@@ -245,13 +246,13 @@ def test_the_alerts_and_the_manual_name_the_metrics_that_are_served(release):
         re.findall(r"^# TYPE (guard_defaults_\w+)", release.pods[0].get("/metrics")[1], re.M)
     )
     served = {name for name in served if not name.endswith("_created")}
-    manual = (ROOT / "docs" / "operations.md").read_text()
+    manual = (ROOT / "docs" / "monitoring.md").read_text()
     assert set(re.findall(r"`(guard_defaults_\w+)`", manual)) == served
 
-    (group,) = yaml.safe_load((ROOT / "manifests" / "alerts.yaml").read_text())["spec"]["groups"]
-    for rule in group["rules"]:
-        (name,) = re.findall(r"guard_defaults_\w+", rule["expr"])
-        assert name.removesuffix("_bucket") in served
+    for query in (*ALERTS.values(), *PANELS.values()):
+        names = re.findall(r"(guard_defaults_\w+?)(?:_bucket)?\b", query)
+        assert names
+        assert set(names) <= served
 
 
 @pytest.mark.parametrize("pods", ["cut off", "down"])

@@ -14,6 +14,8 @@ from tests.support.objects import ROOT
 VERSION = "2.34.0"
 RULES = yaml.safe_load((ROOT / "manifests" / "alerts.yaml").read_text())["spec"]
 ALERTS = {rule["alert"]: rule["expr"] for group in RULES["groups"] for rule in group["rules"]}
+_DASHBOARD = json.loads((ROOT / "manifests" / "dashboard.json").read_text())
+PANELS = {panel["title"]: panel["targets"][0]["expr"] for panel in _DASHBOARD["panels"]}
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
