@@ -161,4 +161,4 @@ def test_the_answer_stays_brief_at_the_api_server_s_limits(shape):
 def test_a_note_is_not_believed_about_places_deep_inside_each_other():
     stored = outsized.note_of_places_inside_each_other(10)
     kept = json.loads(workloads.template_annotations(edits.noted(stored, stored))[HOOKED])
-    assert [len(path) for path, *_ in kept["edits"]] == [2, 3, 4]
+    assert [len(path) for path, *_ in kept["edits"]] == [2, 3]

@@ -16,7 +16,7 @@ from guard_defaults.policy.workloads import TEMPLATE, TEMPLATE_ANNOTATIONS, get,
 _Path = tuple[str, ...]
 _NOTE = (*TEMPLATE_ANNOTATIONS, HOOKED)
 _DEEPEST = 32
-_MOST_AROUND = 2
+_MOST_AROUND = 1
 
 
 def noted(before: Object, after: Object) -> Object:

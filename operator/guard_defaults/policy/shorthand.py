@@ -23,16 +23,19 @@ class Expansion:
 
 def expand(annotations: Annotations, settings: Settings) -> Expansion:
     """The qpoptions that the user's annotations stand for."""
+
+    def said(key: str) -> str:
+        return f"{quoted(key)}: {quoted(annotations[key])}"
+
     result = Expansion()
     # For each option, the first annotation to give it each value, as the extension reads values.
     givers: dict[str, dict[str, str]] = {}
     for key in sorted(key for key in annotations if key.lower().startswith(PREFIX)):
         given = annotations[key]
-        said = f"{quoted(key)}: {quoted(given)}"
         name = key.lower().removeprefix(PREFIX)
         if name == "enabled":
             if given not in _ACTIVATION:
-                result.errors.append(f'{said} is not understood; use "true" or "false"')
+                result.errors.append(f'{said(key)} is not understood; use "true" or "false"')
                 continue
             option, value = qpoptions.GUARD_ACTIVATE, _ACTIVATION[given]
         else:
@@ -47,7 +50,7 @@ def expand(annotations: Annotations, settings: Settings) -> Expansion:
                     result.warnings.append(f"{quoted(key)}: {unknown}")
                 checks = rules.GUARD_OPTIONS.get(short, ())
                 if broken := rules.first_broken(checks, given[:MAX_VALUE]):
-                    result.warnings.append(f"{said} {broken.message}")
+                    result.warnings.append(f"{said(key)} {broken.message}")
 
         if option not in givers:
             result.options[option] = Entry(value, FromAnnotation(key))
@@ -57,7 +60,6 @@ def expand(annotations: Annotations, settings: Settings) -> Expansion:
         givers[option].setdefault(read, key)
         # One is enough: to name all would pair each spelling with each other one.
         if other := next((by for text, by in givers[option].items() if text != read), None):
-            against = f"{quoted(other)}: {quoted(annotations[other])}"
-            result.errors.append(f"{said} contradicts {against}; remove one of them")
+            result.errors.append(f"{said(key)} contradicts {said(other)}; remove one of them")
     del result.errors[MAX_MESSAGES + 1 :]
     return result
