@@ -115,3 +115,29 @@ def test_a_command_imports_nothing_heavy_that_it_does_not_need(arguments, unwant
     imported = {line.rpartition("|")[2].strip() for line in ran.stderr.splitlines()}
     assert "argparse" in imported
     assert not imported & unwanted
+
+
+EXEMPTION = """\
+apiVersion: guard.security.knative.dev/v1alpha1
+kind: GuardDefaults
+metadata: {name: cart}
+spec:
+  mode: Exempt
+  workloads: [shop/legacy-cart]
+  expires: WHEN
+  reason: Waits for the new base image, SEC-142
+  contact: https://wiki.example.com/guard
+"""
+
+
+@pytest.mark.parametrize("when", ["2999-03-01T00:00:00Z", "2999-03-01T05:30:00.5+05:30"])
+def test_an_expiry_needs_no_quotes(when):
+    ran = run("validate", "--strict", "-f", "-", stdin=EXEMPTION.replace("WHEN", when))
+    assert (ran.code, ran.out) == (0, "1 policy: 0 errors, 0 warnings\n")
+
+
+@pytest.mark.parametrize("when", ["2999-03-01", "2999-03-01 00:00:00Z", "2999-03-01T00:00:00"])
+def test_an_expiry_that_is_not_rfc_3339_is_shown_the_right_form(when):
+    said = run("validate", "-f", "-", stdin=EXEMPTION.replace("WHEN", when)).line("<stdin>:7")
+    assert f'spec.expires: "{when}" is not' in said
+    assert said.endswith('like "2030-03-01T00:00:00Z"')
