@@ -62,7 +62,7 @@ async def test_a_silent_listener_and_a_closed_port_leave_the_certificate_uncheck
     monkeypatch.setattr(prerequisites, "DIAL_SECONDS", 0.1)
     with listening(lambda connection: connection.makefile("rb").read()) as silent:
         for port in (silent, free_port()):
-            assert "guard-service's on port 8888" in (await dial(port, pem(CA))).cause
+            assert "guard-service's pods on port 8888" in (await dial(port, pem(CA))).cause
 
 
 @pytest.mark.parametrize("spec", [{"clusterIP": "None"}, {"externalName": "localhost"}])

@@ -63,7 +63,7 @@ async def dial(service: Mapping[str, Any], root_ca: str) -> Handshake | Unreadab
             return answer._replace(speaks_tls=False)
         return Unreadable(
             f"no TLS handshake with {address} on port {port}; let the operator's pods reach "
-            f"guard-service's on port {targets[port]}"
+            f"guard-service's pods on port {targets[port]}"
         )
     writer.close()
     return answer
