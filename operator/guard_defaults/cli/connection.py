@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from guard_defaults.api import names
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.cli import output
-from guard_defaults.cluster import survey
+from guard_defaults.cli import kubectl, output
+from guard_defaults.cluster import credentials, survey
 from guard_defaults.cluster.catalog import Checked, active
 from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.policy.policies import PolicySet
@@ -22,14 +22,28 @@ _UNREGISTERED = f"the operator's webhook ({names.WEBHOOK_CONFIGURATION}) is not 
 
 
 def run(arguments: argparse.Namespace, work: Callable[[Cluster], Awaitable[_T]]) -> _T:
+    """All calls within one command reach the same cluster, even if the kubeconfig changes."""
+
     async def connected() -> _T:
-        async with Cluster(arguments.kubeconfig, arguments.context) as cluster:
+        if "credentials" not in arguments:
+            arguments.credentials = await _source(arguments)
+        async with Cluster(source=arguments.credentials) as cluster:
             return await work(cluster)
 
     try:
         return asyncio.run(connected())
     except ApiError as error:
         raise CannotRunError(str(error)) from error
+
+
+async def _source(arguments: argparse.Namespace) -> credentials.Source:
+    if arguments.as_groups and not arguments.as_user:
+        raise CannotRunError("--as-group needs --as")
+    if proxy := await kubectl.source(arguments):
+        return proxy
+    if arguments.as_user:
+        raise CannotRunError("--as needs a kubeconfig, and kubectl on PATH")
+    return credentials.Source(arguments.kubeconfig, arguments.context)
 
 
 async def situation(

@@ -1,5 +1,6 @@
 """The entry point: parse the command line, run one command, and report a failure in one line."""
 
+import contextlib
 import io
 import os
 import sys
@@ -15,11 +16,14 @@ INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if "_ARGCOMPLETE" in os.environ:
+        import_module("guard_defaults.cli.completion").for_shell()
     arguments = build().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        code: int = import_module(f"guard_defaults.cli.{arguments.module}").main(arguments)
+        with contextlib.ExitStack() as arguments.cleanup:
+            code: int = import_module(f"guard_defaults.cli.{arguments.module}").main(arguments)
         sys.stdout.flush()
     except CannotRunError as error:
         print(f"guard-defaults: {printable(' '.join(str(error).split()))}", file=sys.stderr)

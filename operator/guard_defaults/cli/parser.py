@@ -1,6 +1,7 @@
 """The commands. Each names the module in this package whose `main` runs it."""
 
 import argparse
+import sys
 
 from guard_defaults import __version__
 from guard_defaults.cli import flags
@@ -9,13 +10,14 @@ from guard_defaults.controller.runtime import flags as run_flags
 
 
 def build() -> argparse.ArgumentParser:
+    as_plugin = sys.argv[0].removesuffix(".exe").endswith("kubectl-guard_defaults")
     parser = argparse.ArgumentParser(
-        prog="guard-defaults",
+        prog="kubectl guard-defaults" if as_plugin else "guard-defaults",
         description="Cluster-wide defaults for Knative's queue-proxy extensions.",
         epilog="Exit status: 0 fine, 1 findings, 2 could not run.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    parser.add_argument("--version", action="version", version=f"guard-defaults {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def command(name: str, summary: str, module: str = "") -> argparse.ArgumentParser:
@@ -35,4 +37,6 @@ def build() -> argparse.ArgumentParser:
 
     demo = command("demo", "try it on a local API server, with no cluster")
     demo.add_argument("--keep", action="store_true", help="leave it running until Ctrl-C")
+    completion = command("completion", "print the script that sets up a shell's completion")
+    completion.add_argument("shell", choices=("bash", "zsh", "fish"))
     return parser

@@ -43,17 +43,19 @@ class ApiError(Exception):
 
 
 class Cluster:
-    def __init__(self, kubeconfig: str | None = None, context: str | None = None) -> None:
-        self._source = kubeconfig, context
+    def __init__(
+        self,
+        kubeconfig: str | None = None,
+        context: str | None = None,
+        source: credentials.Source | None = None,
+    ) -> None:
+        self._source = source or credentials.Source(kubeconfig, context)
         self._reloading = asyncio.Lock()
 
     async def __aenter__(self) -> Self:
-        self.configuration, self.namespace, self.context = await credentials.load(*self._source)
-        self.server: str = self.configuration.host
-        try:
-            self._rest = RESTClientObject(self.configuration)
-        except OSError as error:
-            raise CannotRunError(f"cannot use the kubeconfig's certificates: {error}") from error
+        loaded = await self._source.load()
+        self.configuration, self.server, self.namespace, self.context, self._certificate = loaded
+        self._rest = _client(loaded)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -182,7 +184,7 @@ class Cluster:
                 if response.ok:
                     return response
                 async with response:
-                    error = await _refusal(response)
+                    error = await _refusal(response, self.server)
             if error.status == HTTPStatus.UNAUTHORIZED and not reloaded:
                 reloaded = True
                 await self._reload()
@@ -222,10 +224,23 @@ class Cluster:
             raise ApiError(0, f"cannot reach the API server at {host}: {error}") from error
 
     async def _reload(self) -> None:
-        """Pick up a token that was rotated, or that an exec plugin must issue again."""
+        """Pick up credentials that were renewed, or that an exec plugin must issue again."""
         async with self._reloading:
             with contextlib.suppress(CannotRunError):
-                self.configuration = (await credentials.load(*self._source)).configuration
+                loaded = await self._source.load()
+                self.configuration = loaded.configuration
+                if loaded.certificate != self._certificate:
+                    # An open connection keeps the certificate that it began with.
+                    stale, self._rest = self._rest, _client(loaded)
+                    self._certificate = loaded.certificate
+                    await stale.close()
+
+
+def _client(loaded: credentials.Credentials) -> RESTClientObject:
+    try:
+        return RESTClientObject(loaded.configuration)
+    except OSError as error:
+        raise CannotRunError(f"cannot use the kubeconfig's certificates: {error}") from error
 
 
 def _until(deadline: float) -> aiohttp.ClientTimeout:
@@ -264,14 +279,17 @@ async def _parsed(data: bytes) -> Object:
     return value
 
 
-async def _refusal(response: aiohttp.ClientResponse) -> ApiError:
+async def _refusal(response: aiohttp.ClientResponse, server: str) -> ApiError:
     text = await response.text(errors="replace")
     with contextlib.suppress(ValueError, KeyError, TypeError):
         text = orjson.loads(text)["message"]
     if response.status == HTTPStatus.UNAUTHORIZED:
         text = f"the API server refused our credentials: {text}"
-    wait = 0
-    if response.status == HTTPStatus.TOO_MANY_REQUESTS or response.status >= 500:
-        asked = response.headers.get("Retry-After", "")
-        wait = max(1, int(asked)) if asked.isdecimal() else int(response.status < 500)
-    return ApiError(response.status, text.strip() or f"{response.status} {response.reason}", wait)
+    status, asked = response.status, response.headers.get("Retry-After", "")
+    wait = int(status == HTTPStatus.TOO_MANY_REQUESTS)
+    if asked.isdecimal() and (wait or status >= HTTPStatus.INTERNAL_SERVER_ERROR):
+        wait = max(1, int(asked))
+    elif status == HTTPStatus.INTERNAL_SERVER_ERROR and response.content_type != _JSON:
+        # This is how `kubectl proxy` says that it got no answer. The API server's errors are JSON.
+        return ApiError(0, f"cannot reach the API server at {server}: {text.strip()}")
+    return ApiError(status, text.strip() or f"{status} {response.reason}", wait)
