@@ -182,7 +182,7 @@ def test_a_hook_s_refusal_is_a_finding_and_its_crash_is_not(preview, hooks):
     [
         ("serving.knative.dev/v1", "Service.", 'kind: is "Service."; write Service'),
         ("serving.knative.dev/v1", "SERVICE", 'kind: is "SERVICE"; write Service'),
-        ("serving.knative.dev/v1", "App", "serving.knative.dev has Service, Configuration"),
+        ("serving.knative.dev/v1", "App", "write Service or Configuration or Revision"),
         ("serving.knative.dev", "Servce", "write Service"),
         ("guard.security.knative.dev/v1alpha1", "GuardDefaults.", "write GuardDefaults"),
     ],
@@ -201,9 +201,9 @@ def test_the_real_kinds_of_those_groups_are_left_alone(preview):
     kinds = {
         "serving.knative.dev/v1": ("Route", "Revision", "RouteList", "ServiceList"),
         "serving.knative.dev/v1beta1": ("DomainMapping",),
-        "guard.security.knative.dev/v1alpha1": ("Guardian", "GuardianList"),
+        "guard.security.knative.dev/v1alpha1": ("Guardian", "GuardianList", "GuardDefaultsList"),
         "example.com/v1": ("Service.",),
     }
     given = [other(kind, version=version) for version in kinds for kind in kinds[version]]
-    assert "8 other objects left alone" in preview(given, [policy(**ON)]).out
+    assert "9 other objects left alone" in preview(given, [policy(**ON)]).out
     assert run("validate", "-f", "-", stdin=[policy(**ON), *given]).code == 0

@@ -1,15 +1,13 @@
 """`guard-defaults validate`: every error and warning in policy files."""
 
 import argparse
-from collections.abc import Iterable, Iterator
-from itertools import filterfalse
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.api.validation import Finding
 from guard_defaults.cli import output
 from guard_defaults.cli.files import policies
-from guard_defaults.cli.files.documents import Document, Reader
+from guard_defaults.cli.files.documents import Reader
 from guard_defaults.cli.files.syntax import FileError
 from guard_defaults.cli.output import Word, counted
 
@@ -27,13 +25,10 @@ def main(arguments: argparse.Namespace) -> int:
     unreadable: list[FileError] = []
     documents = Reader(arguments.recursive).read(arguments.filenames, unreadable.append)
     judged = list(policies.judge(documents))
-    items = [_Item(each.file, each.line, "error", None, None, each.problem) for each in unreadable]
-    for other in filterfalse(policies.is_policy, documents):
-        items += _items(other, None, other.unknown_kind())
-    if not judged and not items:
+    if not judged and not unreadable:
         raise CannotRunError(policies.NONE_FOUND)
-    for each in judged:
-        items += _items(each.document, each.name or None, each.errors, each.warnings)
+    items = [_Item(each.file, each.line, "error", None, None, each.problem) for each in unreadable]
+    items += (item for each in judged for item in _items(each))
     items.sort(key=lambda item: (item.file, item.line or 0))
     errors = sum(item.severity == "error" for item in items)
     warnings, others = len(items) - errors, len(documents) - len(judged)
@@ -53,13 +48,9 @@ def main(arguments: argparse.Namespace) -> int:
     return output.FINDINGS if errors or (warnings and arguments.strict) else output.FINE
 
 
-def _items(
-    document: Document,
-    name: str | None,
-    errors: Iterable[Finding],
-    warnings: Iterable[Finding] = (),
-) -> Iterator[_Item]:
-    for severity, findings in (("error", errors), ("warning", warnings)):
+def _items(judged: policies.Judged) -> Iterator[_Item]:
+    document, name = judged.document, judged.name or None
+    for severity, findings in (("error", judged.errors), ("warning", judged.warnings)):
         for finding in findings:
             line = document.line_of(finding.path)
             yield _Item(document.file, line, severity, name, finding.field, finding.message)

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,7 @@ from guard_defaults.cli.files.syntax import NO_BREAK, FileError, Lines, Parser
 
 MAX_BYTES = 64 * 2**20
 SUFFIXES = (".yaml", ".yml", ".json")
-
-_KINDS = {
-    names.SERVING: ("Service", "Configuration", "Revision", "Route", "DomainMapping"),
-    names.GROUP: (names.KIND, "Guardian"),
-}
+_SERVING_KINDS = ("Service", "Configuration", "Revision", "Route", "DomainMapping")
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,14 +43,6 @@ class Document:
             for key, wanted in (("apiVersion", version), ("kind", kind))
             if self.object[key] != wanted
         ]
-
-    def unknown_kind(self) -> Iterator[Finding]:
-        """A typo in the kind must not let a Service or a policy pass as some other object."""
-        kinds = _KINDS.get(self.group)
-        if kinds and self.kind.removesuffix("List") not in kinds:
-            close = get_close_matches(self.kind.capitalize(), kinds, n=1)
-            advice = f"write {close[0]}" if close else f"{self.group} has {', '.join(kinds)}"
-            yield Finding(("kind",), f"is {quoted(self.kind)}; {advice}")
 
     def line_of(self, path: validation.Path) -> int:
         """The line of the field, or of the nearest one above it that is there."""
@@ -153,6 +140,10 @@ def _objects(value: Any, file: str, line: int, lines: Lines) -> Iterator[Documen
         for key in ("kind", "apiVersion")
         if not (value.get(key) and isinstance(value[key], str))
     )
+    # A typo in the kind must not let a Service pass as some other object.
+    if document.group == names.SERVING and document.kind.removesuffix("List") not in _SERVING_KINDS:
+        message = f"is {quoted(document.kind)}; write {' or '.join(_SERVING_KINDS)}"
+        raise document.error(Finding(("kind",), message))
     items = value.get("items")
     if document.kind != "List" and not (document.kind.endswith("List") and "items" in value):
         yield document

@@ -32,19 +32,15 @@ class Judged(NamedTuple):
 
 def is_policy(document: Document) -> bool:
     """Near misses count, so that a typo gets an error and is not skipped as some other kind."""
-    in_our_group = document.group == names.GROUP and document.kind not in (
-        "Guardian",
-        "GuardianList",
-    )
-    return in_our_group or document.kind.lower().startswith("guarddefault")
+    if document.group == names.GROUP:
+        return document.kind not in ("Guardian", "GuardianList", f"{names.KIND}List")
+    return document.kind.lower().startswith("guarddefault")
 
 
 def judge(documents: Iterable[Document]) -> Iterator[Judged]:
     # The schema leaves the metadata to Kubernetes, and `validate` has the spec.
-    fields = crd.schema()["properties"] | {
-        "metadata": {"properties": {name: {} for name in _METADATA_FIELDS}},
-        "spec": {},
-    }
+    metadata: Any = {"properties": {name: {} for name in _METADATA_FIELDS}}
+    fields = crd.schema()["properties"] | {"metadata": metadata, "spec": {}}
     seen: dict[str, Document] = {}
     for document in filter(is_policy, documents):
         obj = document.object
@@ -63,10 +59,8 @@ def judge(documents: Iterable[Document]) -> Iterator[Judged]:
         yield Judged(document, name, None if errors else report.spec, errors, warnings)
 
 
-def specs(documents: list[Document]) -> dict[str, Spec]:
+def specs(documents: Iterable[Document]) -> dict[str, Spec]:
     """The policies by name, all of which must be valid."""
-    for document in documents:
-        document.require(document.unknown_kind())
     found = {}
     for each in judge(documents):
         each.document.require(each.errors)

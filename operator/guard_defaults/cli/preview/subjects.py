@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from guard_defaults.admission.loading import Named
 from guard_defaults.api import dns
-from guard_defaults.api.names import SERVING, Object
+from guard_defaults.api.names import API_VERSION, GROUP, KIND, SERVING, Object
 from guard_defaults.api.text import quoted
 from guard_defaults.api.validation import Finding
 from guard_defaults.cli import output
-from guard_defaults.cli.files import shapes
+from guard_defaults.cli.files import policies, shapes
 from guard_defaults.cli.files.documents import Document
 from guard_defaults.policy.workloads import get
 
@@ -48,7 +48,8 @@ def subjects(
             document.require(shapes.Resource.errors(obj))
             resource = plurals[0]
         else:
-            document.require(document.unknown_kind())
+            if document.group == GROUP and policies.is_policy(document):
+                document.require(document.misnamed(API_VERSION, KIND))
             continue
         for finding in shapes.placeholders(obj):
             output.warn(str(document.error(finding)))
