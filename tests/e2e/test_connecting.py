@@ -331,29 +331,26 @@ def test_rights_in_one_namespace_are_enough(sandbox, installed, namespace):
     assert (refused.code, 'User "dev" cannot list' in refused.err) == (2, True)
 
 
-def managing(fields):
-    entry = {"manager": "tenant", "operation": "Update", "apiVersion": "v1"}
-    return {"metadata": {"managedFields": [entry | {"fieldsType": "FieldsV1", "fieldsV1": fields}]}}
-
-
 @pytest.mark.parametrize(
     "fields",
     [
         '{"f:a":' * 1100 + "{}" + "}" * 1100,
         # The API server writes each of these characters as six bytes.
         '{"f:' + "<" * 900_000 + '":{}}',
+        '{"f:\xff":{}}',
     ],
-    ids=["deep", "long"],
+    ids=["deep", "long", "not-utf-8"],
 )
 async def test_what_a_tenant_stores_stops_no_list_and_no_watch(sandbox, tmp_path, fields):
     name = sandbox.namespace({"team": "a"})
-    patch = tmp_path / "patch.json"
-    patch.write_text(json.dumps(managing("FIELDS")).replace('"FIELDS"', fields))
     path, query = resources.NAMESPACES.path(), {"fieldSelector": f"metadata.name={name}"}
-    since = {
-        "resourceVersion": sandbox.api.get(ref("Namespace", name))["metadata"]["resourceVersion"]
-    }
-    sandbox.kubectl("patch", "namespace", name, "--type=merge", f"--patch-file={patch}")
+    stored = sandbox.api.get(ref("Namespace", name))
+    since = {"resourceVersion": stored["metadata"]["resourceVersion"]}
+    stored["metadata"]["managedFields"][0] |= {"manager": "tenant", "fieldsV1": "FIELDS"}
+    file = tmp_path / "namespace.json"
+    file.write_text(json.dumps(stored).replace('"FIELDS"', fields), encoding="latin-1")
+    with contextlib.suppress(UnicodeDecodeError):  # kubectl prints what was stored.
+        sandbox.kubectl("replace", f"--raw={path}/{name}", "--validate=false", "-f", file)
     async with Cluster(str(sandbox.kubeconfig)) as cluster:
         (listed,) = [each async for each in cluster.items(path, query)]
         async with contextlib.aclosing(cluster.watch(path, query | since, 30)) as events:

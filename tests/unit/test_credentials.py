@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from kubernetes.aio.config import incluster_config
 
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.cluster.credentials import Source, proxy_for
@@ -63,9 +64,18 @@ async def test_loading_again_never_leads_to_another_server(tmp_path):
         await source.load()
 
 
-async def test_in_a_pod_a_context_is_not_ignored(tmp_path, monkeypatch):
+async def test_a_pod_uses_its_account_unless_a_context_is_named(tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("the-pods")
+    for name in ("SERVICE_TOKEN_FILENAME", "SERVICE_CERT_FILENAME"):
+        monkeypatch.setattr(incluster_config, name, str(tmp_path / "token"))
+    monkeypatch.setenv("POD_NAMESPACE", "ours")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("HOME", str(tmp_path))
+    source = Source()
+    for loaded in (await source.load(), await source.load()):
+        assert (loaded.server, loaded.namespace, loaded.context) == (SERVER["server"], "ours", None)
+        assert "the-pods" in await loaded.configuration.get_api_key_with_prefix("BearerToken")
     with pytest.raises(CannotRunError, match="no kubeconfig"):
         await Source(context="staging").load()
 

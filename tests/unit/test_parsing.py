@@ -28,6 +28,10 @@ def test_what_nests_too_deep_is_cut_off_and_the_rest_is_kept(depth, brackets):
     assert yaml.safe_load(yaml.safe_dump(value)) == value
 
 
+def test_bytes_that_are_not_utf_8_are_replaced():
+    assert loads(b'{"f:\xff": "\xc3"}') == ({"f:\ufffd": "\ufffd"}, False)
+
+
 def test_what_is_within_the_limit_is_whole():
     text = nested(MAX_DEPTH - 1)
     assert loads(text.encode()) == (json.loads(text), False)

@@ -17,7 +17,7 @@ from kubernetes.aio.client.rest import RESTClientObject
 from guard_defaults import __version__
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import APP, Object
-from guard_defaults.cluster import credentials, parsing
+from guard_defaults.cluster import credentials, responses
 
 TIMEOUT = 10.0
 # As in client-go. etcd walks all the remaining keys for each page, so small pages are slow.
@@ -123,11 +123,11 @@ class Cluster:
         while True:
             query["limit"] = str(limit)
             async with self._open("GET", path, query, timeout=6 * TIMEOUT) as response:
-                data = await _read(response, PAGE_BYTES if limit > 1 else math.inf)
+                data = await responses.at_most(response, PAGE_BYTES if limit > 1 else math.inf)
                 if data is None:
                     limit = max(1, limit // 4)
                     continue
-                page = await _parsed(data)
+                page = await responses.parsed(data)
             fitting = int(0.8 * limit * PAGE_BYTES / len(data))
             limit = max(1, min(fitting, 2 * limit, PAGE_SIZE))
             query["continue"] = page["metadata"].get("continue", "")
@@ -149,8 +149,8 @@ class Cluster:
             "timeoutSeconds": str(seconds),
         }
         async with self._open("GET", path, query, timeout=seconds + 5) as response:
-            async for line in _lines(response):
-                event = await _parsed(line)
+            async for line in responses.lines(response):
+                event = await responses.parsed(line)
                 if event["type"] == "ERROR":
                     status = event["object"]
                     raise ApiError(status.get("code", 0), status.get("message", "the watch failed"))
@@ -196,7 +196,7 @@ class Cluster:
 
     async def _call(self, *arguments: Any, **options: Any) -> Object:
         async with self._open(*arguments, **options) as response:
-            return await _parsed(await response.read())
+            return await responses.parsed(await response.read())
 
     @contextlib.asynccontextmanager
     async def _open(
@@ -247,36 +247,6 @@ def _until(deadline: float) -> aiohttp.ClientTimeout:
     left = max(deadline - time.monotonic(), 0.001)
     # Without the threshold, aiohttp would round a longer timeout up to the whole second.
     return aiohttp.ClientTimeout(left if left < math.inf else None, ceil_threshold=math.inf)
-
-
-async def _read(response: aiohttp.ClientResponse, most: float) -> bytes | None:
-    """The body, or None as soon as it is longer than `most`."""
-    data = bytearray()
-    async for chunk in response.content.iter_any():
-        data += chunk
-        if len(data) > most:
-            return None
-    return bytes(data)
-
-
-async def _lines(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """aiohttp's own reader refuses a long line, and an event is as long as its object."""
-    begun: list[bytes] = []
-    async for chunk in response.content.iter_any():
-        *ends, rest = chunk.split(b"\n")
-        for end in ends:
-            yield b"".join([*begun, end])
-            begun.clear()
-        begun.append(rest)
-
-
-async def _parsed(data: bytes) -> Object:
-    try:
-        value: Object = parsing.shallow(data)
-    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
-        # Cutting a large object can take a second, and reviews share our loop.
-        value = (await asyncio.to_thread(parsing.loads, data))[0]
-    return value
 
 
 async def _refusal(response: aiohttp.ClientResponse, server: str) -> ApiError:

@@ -26,12 +26,14 @@ def loads(data: bytes) -> tuple[Any, bool]:
     """
     with contextlib.suppress(orjson.JSONDecodeError, orjson.JSONEncodeError):
         return shallow(data), False
+    # A built-in kind keeps the bytes of a name in managedFields, even if they are not UTF-8.
+    data = data.decode(errors="replace").encode()
     kept = _cut(data)
     return orjson.loads(kept), len(kept) < len(data)
 
 
 def shallow(data: bytes) -> Any:
-    """The value, or one of orjson's errors if it nests deeper than MAX_DEPTH."""
+    """The value, or one of orjson's errors if it needs the repairs of `loads`."""
     value = padded = orjson.loads(data)
     # Writing it out against orjson's own limit is many times faster than a walk in Python.
     for _ in range(_ORJSON_WRITES - MAX_DEPTH + 1):
