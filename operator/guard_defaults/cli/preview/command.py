@@ -58,6 +58,8 @@ def _from_files(
     specs = policies.specs(given)
     if arguments.kubeconfig or arguments.context:
         output.warn("with --policies no cluster is asked, so --kubeconfig and --context do nothing")
+    if arguments.as_user or arguments.as_groups:
+        output.warn("with --policies no cluster is asked, so --as and --as-group do nothing")
     if unchecked := [name for name, spec in specs.items() if spec.required_apis]:
         output.warn(f"requiredAPIs was not checked; taken as active: {', '.join(unchecked)}")
     labels = {name: labels_of(obj) for name, obj in namespaces([*given, *documents]).items()}
