@@ -34,9 +34,8 @@ def test_report_gives_each_state_and_the_revisions_that_lag(team):
     team.pin("pinned", 30)
     team.deploy("overridden", annotations={INTERVAL: "9s"})
     team.deploy("unmatched", labels={"free": "yes"})
-    cluster.api.create(
-        owned(service("x", team.namespace, kind="Configuration", annotations=GUARDED), "Service")
-    )
+    configuration = service("current", team.namespace, kind="Configuration", annotations=GUARDED)
+    cluster.api.create(owned(configuration, "Service", "current"))
 
     ran = team.run("report", "-o", "json")
     states = {name: item["state"] for name, item in ran.by_name.items()}
@@ -45,7 +44,9 @@ def test_report_gives_each_state_and_the_revisions_that_lag(team):
     old, new = ran.by_name["pinned"]["revisions"]
     assert (old["percent"], old["hasValues"], new["hasValues"]) == (30, False, True)
     assert old["differingKeys"] == sorted([*GUARDED, INTERVAL])
-    assert "current 30%-behind pinned-00001 differs in" in team.run("report").line("pinned")
+    assert len(ran.json["items"]) == len(states)
+    pinned = "current 30%-behind partly old-revision alert pinned-00001 differs in"
+    assert pinned in team.run("report").line("pinned")
     assert team.run("report", "-l", "free=yes").line("1 workload") == "1 workload: 1 unmatched."
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support import knative
+from tests.support import guard_service, knative
 from tests.support.api import ref
 from tests.support.objects import ACTIVATE, ROOT, service
 from tests.support.serving import Serving
@@ -19,6 +19,7 @@ STEP = re.compile(r"^\$ (.*<<EOF\n(?s:.*?)\nEOF|.*)\n((?:(?!\$ |```).*\n)*)", re
 
 def test_the_walk_through_runs_as_written(cluster, tmp_path):
     cluster.api.create(ref("Namespace", "shop"))
+    guard_service.set_up_knative(cluster.api)
     path = os.pathsep.join(map(str, [Path(sys.executable).parent, cluster.bin, os.environ["PATH"]]))
     steps = STEP.findall(PAGE.read_text())
     assert len(steps) == PAGE.read_text().count("\n$ ") > 0

@@ -33,9 +33,8 @@ def assert_coverage(cluster, name, **counts):
     def check():
         found = status(cluster, name).get("coverage", {})
         expected = dict.fromkeys(["current", "outdated", "overridden", "violating"], 0) | counts
-        assert {k: v for k, v in found.items() if k != "sample"} == expected | {
-            "matched": sum(counts.values())
-        }
+        totals = {"matched": sum(counts.values()), "unguarded": 0}
+        assert {k: v for k, v in found.items() if k != "sample"} == expected | totals
         return found
 
     return eventually(check, timeout=30)
@@ -78,7 +77,7 @@ def test_coverage_follows_services_and_policies(cluster, operator):
     api, namespace = cluster.api, cluster.namespace({"counted": "yes"})
     selected = {"namespaceSelector": {"matchLabels": {"counted": "yes"}}}
     old = [api.create(service(f"old-{n:02}", namespace)) for n in range(12)]
-    api.create(owned(service("old-00", namespace, kind="Configuration"), "Service"))
+    api.create(owned(service("old-00", namespace, kind="Configuration"), "Service", "old-00"))
     api.create(service("elsewhere", cluster.namespace()))
     cluster.set_policy(**ON, **selected)
     api.create(service("new", namespace, kind="Configuration"))

@@ -22,6 +22,19 @@ def install(api):
     return stored["spec"]["clusterIP"], port
 
 
+def set_up_knative(api):
+    """Everything that PrerequisitesMet asks for."""
+    api.apply(ref("Namespace", NAMESPACE))
+    configure(api, "features", {"queueproxy.mount-podinfo": "allowed"})
+    image = {"queue-sidecar-image": "example.com/queue-with-guard"}
+    configure(api, "deployment", image | {"queue-sidecar-token-audiences": "guard-service"})
+    install(api)
+
+
+def configure(api, config, data):
+    api.apply(ref("ConfigMap", f"config-{config}", NAMESPACE) | {"data": data})
+
+
 def set_ready(api, ready):
     pods = {"addresses" if ready else "notReadyAddresses": [{"ip": "192.0.2.1"}]}
     subsets = [pods | {"ports": [{"port": 8888}]}]

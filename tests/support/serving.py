@@ -85,6 +85,7 @@ class Serving:
             name = metadata.get("name") or f"{service}-{number + 1:05}"
             revision = ref("Revision", name, self._namespace) | {"spec": template["spec"]}
             revision["metadata"]["annotations"] = metadata.get("annotations") or {}
+            revision["metadata"]["labels"] = {"serving.knative.dev/service": service}
             # Knative reuses a Revision that has the template's name.
             if not self._api.find(revision):
                 self._api.create(owned(revision, "Configuration", service))

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from collections.abc import Callable, Sequence
 
 from guard_defaults.api import dns, durations
 from guard_defaults.cli import connection_flags
@@ -41,7 +42,7 @@ def rollout(parser: _Parser) -> None:
     add(
         "--include",
         action="extend",
-        type=_includable,
+        type=words_of(INCLUDABLE),
         default=[],
         metavar="A,B",
         help=f"also the Services that are skipped for: {', '.join(INCLUDABLE)}",
@@ -162,9 +163,12 @@ def _duration(text: str) -> float:
     return seconds
 
 
-def _includable(text: str) -> list[str]:
-    words = text.replace(",", " ").split()
-    for word in words:
-        if word not in INCLUDABLE:
-            raise argparse.ArgumentTypeError(f"{word!r} is not one of {', '.join(INCLUDABLE)}")
-    return words
+def words_of(known: Sequence[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        words = text.replace(",", " ").split()
+        for word in words:
+            if word not in known:
+                raise argparse.ArgumentTypeError(f"{word!r} is not one of {', '.join(known)}")
+        return words
+
+    return parse

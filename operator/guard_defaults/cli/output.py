@@ -15,9 +15,9 @@ from guard_defaults.cli.files import scalars
 FINE, FINDINGS = 0, 1
 
 _COLOURS = {
-    **dict.fromkeys(("error", "failed", "refused", "violating"), "31"),
-    **dict.fromkeys(("current", "ready"), "32"),
-    **dict.fromkeys(("outdated", "skipped", "warning"), "33"),
+    **dict.fromkeys(("error", "failed", "refused", "unguarded", "violating"), "31"),
+    **dict.fromkeys(("current", "guarded", "ready"), "32"),
+    **dict.fromkeys(("outdated", "partly", "skipped", "unknown", "warning"), "33"),
     **dict.fromkeys(("overridden", "planned", "requested"), "36"),
 }
 _WIDEST_COLUMN = 64
@@ -64,7 +64,7 @@ def table(rows: Sequence[Sequence[str]], indent: str = "", file: TextIO | None =
         say(indent, *(part for pair in zip(row, gaps, strict=True) for part in pair), file=file)
 
 
-def data(form: str, value: Object) -> None:
+def data(form: str, value: Any) -> None:
     if form == "json":
         print(json.dumps(value, indent=2))
     else:

@@ -79,7 +79,7 @@ class Catalog:
         self.excluded = excluded
         self.stored = Mirror(cluster, resources.POLICIES, whole)
         self.namespaces = Mirror(cluster, resources.NAMESPACES, workloads.labels_of)
-        self.tokenless = Mirror(cluster, resources.SERVICE_ACCOUNTS, _if_tokenless)
+        self.tokenless = Mirror(cluster, resources.SERVICE_ACCOUNTS, if_tokenless)
         """The ServiceAccounts that give their pods no token. No review waits for this one."""
         self.snapshot = Snapshot({}, {}, set(), set(), PolicySet([]))
         self.changed = Signal()
@@ -173,5 +173,5 @@ class Catalog:
         self.changed.notify()
 
 
-def _if_tokenless(account: Object) -> bool | None:
+def if_tokenless(account: Object) -> bool | None:
     return account.get("automountServiceAccountToken") is False or None

@@ -1,6 +1,6 @@
 """The stored workloads that a command looks at."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from typing import NamedTuple
 
 from guard_defaults.api.errors import CannotRunError
@@ -8,7 +8,7 @@ from guard_defaults.api.names import Object
 from guard_defaults.cluster import resources, survey
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.resources import Resource
-from guard_defaults.policy.standing import is_counted
+from guard_defaults.policy.workloads import owned_by_service
 
 
 class Scope(NamedTuple):
@@ -28,6 +28,10 @@ class Scope(NamedTuple):
             place = f"namespace {' or '.join(self.namespaces)}"
         return f"{place} with the labels {self.labels}" if self.labels else place
 
+    def require_names(self, found: Iterable[str]) -> None:
+        if missing := sorted(set(self.names).difference(found)):
+            raise CannotRunError(f"there is no Service {' or '.join(missing)} in {self}")
+
 
 async def listed_in(
     cluster: Cluster, resource: Resource, scope: Scope, labels: str | None = None
@@ -39,17 +43,16 @@ async def listed_in(
 
 
 async def stored_workloads(cluster: Cluster, scope: Scope) -> AsyncIterator[Object]:
-    """Services and standalone Configurations, as in a policy's status.coverage."""
+    """The Services and standalone Configurations that can take a deploy."""
     wanted, found = set(scope.names), set()
     for resource in (resources.SERVICES, resources.CONFIGURATIONS):
         async for obj in listed_in(cluster, resource, scope, scope.labels):
-            name = obj["metadata"]["name"]
-            if is_counted(obj) and (not wanted or name in wanted):
+            name, deleting = obj["metadata"]["name"], obj["metadata"].get("deletionTimestamp")
+            if not (deleting or owned_by_service(obj)) and (not wanted or name in wanted):
                 found.add(name)
                 obj["metadata"]["managedFields"] = _applied_fields(obj)
                 yield obj
-    if missing := sorted(wanted - found):
-        raise CannotRunError(f"there is no Service {' or '.join(missing)} in {scope}")
+    scope.require_names(found)
 
 
 def _applied_fields(obj: Object) -> list[Object]:

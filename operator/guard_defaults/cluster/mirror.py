@@ -5,8 +5,9 @@ and do not tell when they are complete or stale.
 """
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from http import HTTPStatus
 from typing import Generic, NoReturn, TypeVar
 
@@ -18,6 +19,7 @@ from guard_defaults.cluster.resources import Resource
 # The server ends each watch after this long, which proves that the watch was alive.
 WATCH_SECONDS = 10
 STALE_SECONDS = 25
+_REFUSED_SECONDS = 5
 
 T = TypeVar("T")
 
@@ -33,7 +35,9 @@ class Mirror(Generic[T]):
         *,
         name: str | None = None,
         namespace: str | None = None,
+        turn: asyncio.Lock | None = None,
     ) -> None:
+        """Mirrors that share a `turn` list one at a time, so only one page is in memory."""
         self.resource = resource
         self.items: dict[str, T] = {}
         self.changed = Signal()
@@ -41,6 +45,10 @@ class Mirror(Generic[T]):
         self.loaded = False
         self.live = False
         """False from a known break in the watch until the list that makes up for it."""
+        self.failure: ApiError | None = None
+        """The last failed call, until a watch works again."""
+        self._turn = turn or asyncio.Lock()
+        self._listeners: list[Callable[[str, T | None], None]] = []
         self._cluster = cluster
         self._keep = keep
         self._path = resource.path(namespace=namespace)
@@ -52,36 +60,64 @@ class Mirror(Generic[T]):
         return time.monotonic() - self._confirmed < STALE_SECONDS
 
     @property
+    def refused(self) -> bool:
+        return self.failure is not None and self.failure.status == HTTPStatus.FORBIDDEN
+
+    @property
     def only(self) -> T | None:
         """The object, for a mirror of one name."""
         return next(iter(self.items.values()), None)
 
-    async def run(self) -> NoReturn:
-        await repeat(f"watching {self.resource.plural}", self._follow, every=0)
+    @contextlib.contextmanager
+    def tells(self, listener: Callable[[str, T | None], None]) -> Iterator[None]:
+        """Call the listener after each change, with the key and its earlier value."""
+        self._listeners.append(listener)
+        try:
+            yield
+        finally:
+            self._listeners.remove(listener)
+
+    async def run(self, contained: bool = False) -> NoReturn:
+        await repeat(f"watching {self.resource.plural}", self._follow, every=0, contained=contained)
 
     async def _follow(self) -> None:
         try:
-            version = await self._list()
+            async with self._turn:
+                version = await self._list()
             while True:
                 version = await self._watch(version)
         except ApiError as error:
             self.live = False
             if error.status == HTTPStatus.NOT_FOUND:
-                self._replace({}, served=False)
+                self.failure = None
+                await self._listed(list(self.items), served=False)
                 await asyncio.sleep(2 * RETRY)
             elif error.status == HTTPStatus.GONE:
                 await asyncio.sleep(RETRY / 10)
             else:
+                self.failure = error
+                if self.refused and self.loaded:
+                    # With the right to list but not to watch, each try reads every object.
+                    await asyncio.sleep(_REFUSED_SECONDS)
                 raise
 
     async def _list(self) -> str:
-        items = {}
+        """It updates `items` in place, so a second list takes little more memory than the first."""
+        unseen = self.items.copy()
         async for page in self._cluster.pages(self._path, self._query):
             async for obj in giving_way(page.pop("items", None) or ()):
-                if (kept := self._keep(obj)) is not None:
-                    items[_key(obj)] = kept
-        self._replace(items, served=True)
+                unseen.pop(key := key_of(obj), None)
+                self._store(key, self._keep(obj))
+        await self._listed(unseen, served=True)
         return str(page["metadata"]["resourceVersion"])
+
+    async def _listed(self, gone: Iterable[str], served: bool) -> None:
+        async for key in giving_way(gone):
+            self._store(key, None)
+        self._confirmed, self.live = time.monotonic(), True
+        if (served, True) != (self.served, self.loaded):
+            self.served, self.loaded = served, True
+            self.changed.notify()
 
     async def _watch(self, version: str) -> str:
         started = time.monotonic()
@@ -89,28 +125,25 @@ class Mirror(Generic[T]):
         async for event in self._cluster.watch(self._path, query, WATCH_SECONDS):
             obj = event["object"]
             version = obj["metadata"]["resourceVersion"]
-            self._confirmed = time.monotonic()
+            self._confirmed, self.failure = time.monotonic(), None
             if event["type"] != "BOOKMARK":
-                self._store(_key(obj), None if event["type"] == "DELETED" else self._keep(obj))
+                self._store(key_of(obj), None if event["type"] == "DELETED" else self._keep(obj))
         # A watch that was cut short, by a restart or a changed CRD, proves nothing.
         if time.monotonic() - started < WATCH_SECONDS - 1:
             raise ApiError(HTTPStatus.GONE, "the watch ended early")
-        self._confirmed = time.monotonic()
+        self._confirmed, self.failure = time.monotonic(), None
         return version
 
     def _store(self, key: str, kept: T | None) -> None:
-        if self.items.get(key) == kept:
+        if (old := self.items.get(key)) == kept:
             return
         if kept is None:
             del self.items[key]
         else:
             self.items[key] = kept
-        self.changed.notify()
-
-    def _replace(self, items: dict[str, T], served: bool) -> None:
-        self._confirmed, self.live = time.monotonic(), True
-        if (items, served, True) != (self.items, self.served, self.loaded):
-            self.items, self.served, self.loaded = items, served, True
+        for listener in self._listeners:
+            listener(key, old)
+        if self.loaded:
             self.changed.notify()
 
 
@@ -119,7 +152,7 @@ def whole(obj: Object) -> Object:
     return obj
 
 
-def _key(obj: Object) -> str:
+def key_of(obj: Object) -> str:
     metadata = obj["metadata"]
     name: str = metadata["name"]
     return f"{metadata['namespace']}/{name}" if metadata.get("namespace") else name

@@ -29,6 +29,8 @@ SERVICES = Resource(names.SERVING, "v1", "services", "Service")
 CONFIGURATIONS = Resource(names.SERVING, "v1", "configurations", "Configuration")
 REVISIONS = Resource(names.SERVING, "v1", "revisions", "Revision")
 ROUTES = Resource(names.SERVING, "v1", "routes", "Route")
+GUARDIANS = Resource(names.GROUP, "v1alpha1", "guardians", "Guardian")
+POLICY_REPORTS = Resource("wgpolicyk8s.io", "v1alpha2", "policyreports", "PolicyReport")
 
 CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap")
 CORE_SERVICES = Resource("", "v1", "services", "Service")

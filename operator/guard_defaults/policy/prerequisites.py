@@ -24,7 +24,11 @@ _INSTALL_GUARD = "or in a KnativeServing set spec.security.securityGuard.enabled
 def verdict(policy: Policy, setup: Setup) -> Verdict:
     if not policy.activations:
         return true("NotNeeded", "the policy activates no extension")
-    findings = _findings(setup, GUARD_ACTIVATE in policy.activations, policy.annotations)
+    return verdict_on(setup, policy.annotations, guard=GUARD_ACTIVATE in policy.activations)
+
+
+def verdict_on(setup: Setup, options: Mapping[str, str], *, guard: bool = True) -> Verdict:
+    findings = _findings(setup, guard, options)
     return findings[0]._replace(message=". ".join(finding.message for finding in findings))
 
 

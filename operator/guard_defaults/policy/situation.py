@@ -1,19 +1,31 @@
 """The policies and namespaces that a command decides with, from a cluster or from files."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from guard_defaults.api import names
 from guard_defaults.api.names import NAMESPACE_NAME, Object
 from guard_defaults.policy import workloads
+from guard_defaults.policy.estate import Workload
 from guard_defaults.policy.policies import NOTHING, PolicySet, Resolution
 from guard_defaults.policy.selectors import Labels, Selector, Term
-from guard_defaults.policy.standing import Standing, Stored, standing
-from guard_defaults.policy.workloads import PodTemplate
+from guard_defaults.policy.standing import NO_VALUES, Standing, Stored, standing
 
 USUALLY_EXCLUDED = ("kube-system", names.KNATIVE_NAMESPACE, names.APP)
-USUALLY_REVIEWED = Selector((Term(NAMESPACE_NAME, "NotIn", frozenset(USUALLY_EXCLUDED)),))
+
+
+def all_but(namespaces: Iterable[str]) -> Selector:
+    return Selector((Term(NAMESPACE_NAME, "NotIn", frozenset(namespaces)),))
+
+
+USUALLY_REVIEWED = all_but(USUALLY_EXCLUDED)
+
+
+class Assessment(NamedTuple):
+    resolution: Resolution
+    standing: Standing
+    exclusion: str | None
 
 
 @dataclass(frozen=True)
@@ -44,19 +56,23 @@ class Situation:
             return NOTHING
         return self.policies.resolve(self.labels(namespace), labels, name)
 
-
-class Assessment(NamedTuple):
-    resolution: Resolution
-    standing: Standing
-    exclusion: str | None
+    def assess(self, workload: Workload) -> Assessment:
+        stored = workload.stored.as_run_by(workload.named) if workload.named else workload.stored
+        return _assess(self, workload.namespace, workload.name, workload.labels, stored)
 
 
 def assess(situation: Situation, obj: Object) -> Assessment:
-    namespace = obj["metadata"]["namespace"]
+    """By a Service's template alone, whatever its Revisions have."""
+    namespace, name = obj["metadata"]["namespace"], obj["metadata"]["name"]
+    return _assess(situation, namespace, name, workloads.labels_of(obj), Stored.of(obj))
+
+
+def _assess(
+    situation: Situation, namespace: str, name: str, labels: Labels, stored: Stored
+) -> Assessment:
     exclusion = situation.exclusion(namespace)
-    resolution = situation.resolve(
-        namespace, workloads.labels_of(obj), workloads.workload_name(obj)
-    )
+    resolution = situation.resolve(namespace, labels, name)
     # No deploy changes an excluded template, not even to withdraw what we once added.
-    stored = Stored(PodTemplate({}, True), {}) if exclusion else Stored.of(obj)
-    return Assessment(resolution, standing(resolution, stored), exclusion)
+    return Assessment(
+        resolution, standing(resolution, NO_VALUES if exclusion else stored), exclusion
+    )

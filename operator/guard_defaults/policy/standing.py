@@ -1,6 +1,5 @@
 """How a stored workload stands to the policies, for the status and for `report`."""
 
-import sys
 from typing import Literal, NamedTuple, Self
 
 from guard_defaults.api.names import RECORD, Object
@@ -12,8 +11,6 @@ from guard_defaults.policy.settings import differing, has
 from guard_defaults.policy.workloads import (
     Annotations,
     PodTemplate,
-    get,
-    owned_by_service,
     pod_template_of,
 )
 from guard_defaults.policy.writes import values_of
@@ -33,7 +30,7 @@ class Stored(NamedTuple):
         pod, users = pod_template_of(obj), users_annotations(obj)
         recorded = record.read(pod.annotations.get(RECORD)) or {}
         ours = {
-            sys.intern(key): record.Entry(value, recorded[key].source)
+            key: record.Entry(value, recorded[key].source)
             for key, value in values_of(obj).items()
             if key not in users
         }
@@ -42,6 +39,19 @@ class Stored(NamedTuple):
     @property
     def values(self) -> Annotations:
         return {**self.users.annotations, **{key: entry.value for key, entry in self.ours.items()}}
+
+    def as_run_by(self, revision: "Stored") -> "Stored":
+        """This template with the defaults of the Revision that it names.
+
+        Knative reuses a Revision of that name, whatever the template's annotations say now.
+        """
+        values = revision.values
+        same = {key: entry for key, entry in self.ours.items() if values.get(key) == entry.value}
+        theirs = {k: e for k, e in revision.ours.items() if k not in self.users.annotations}
+        return Stored(self.users, theirs | same)
+
+
+NO_VALUES = Stored(PodTemplate({}, True), {})
 
 
 class Change(NamedTuple):
@@ -62,20 +72,19 @@ class Standing(NamedTuple):
     by_policy: dict[str, State]
     changes: list[Change]
     decision: Decision
-
-
-def is_counted(obj: Object) -> bool:
-    """Whether a Service or Configuration has a standing of its own."""
-    return not (owned_by_service(obj) or get(obj, "metadata", "deletionTimestamp"))
+    trials: dict[str, tuple[Decision, list[Change]]]
+    """What each Audit policy would do under Enforce."""
 
 
 def standing(resolution: Resolution, stored: Stored) -> Standing:
     decision = decide(resolution, stored.users)
     changes = _changes(stored, decision)
     by_policy = {p.name: _state(p, decision, changes) for p in resolution.matched}
+    trials = {}
     for policy in resolution.audits:
         trial = decide(resolution.trials[policy.name], stored.users)
-        by_policy[policy.name] = _state(policy, trial, _changes(stored, trial))
+        trials[policy.name] = trial, _changes(stored, trial)
+        by_policy[policy.name] = _state(policy, *trials[policy.name])
     # A value must show under the policy that gave it, even if that no longer selects the workload.
     for change in changes:
         source = change.before.source if change.before else None
@@ -92,7 +101,7 @@ def standing(resolution: Resolution, stored: Stored) -> Standing:
         state = "overridden"
     else:
         state = "current" if in_force else "unmatched"
-    return Standing(state, by_policy, changes, decision)
+    return Standing(state, by_policy, changes, decision, trials)
 
 
 def _changes(stored: Stored, decision: Decision) -> list[Change]:

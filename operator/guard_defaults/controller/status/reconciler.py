@@ -14,7 +14,8 @@ from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.loops import repeat
 from guard_defaults.cluster.resources import EVENTS, POLICIES
 from guard_defaults.controller import metrics
-from guard_defaults.controller.coverage.counter import STATES, Coverage
+from guard_defaults.controller.coverage.counter import Coverage
+from guard_defaults.controller.coverage.tally import STATES
 from guard_defaults.controller.registration.probe import Probe
 from guard_defaults.controller.status.conditions import Facts, status_for
 from guard_defaults.controller.status.knative import Knative

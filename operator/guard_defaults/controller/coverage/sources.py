@@ -1,0 +1,81 @@
+"""The objects that the leader counts: what they are now, what changed, and what cannot be read."""
+
+import asyncio
+import contextlib
+from functools import partial
+from typing import Any
+
+from guard_defaults.cluster import resources
+from guard_defaults.cluster.catalog import Catalog
+from guard_defaults.cluster.client import Cluster
+from guard_defaults.cluster.mirror import Mirror
+from guard_defaults.policy import compact
+from guard_defaults.policy.estate import Estate
+from guard_defaults.policy.verdict import Verdict, false
+
+
+class Sources:
+    def __init__(self, cluster: Cluster, catalog: Catalog) -> None:
+        turn = asyncio.Lock()
+        self.services = Mirror(cluster, resources.SERVICES, compact.template_of, turn=turn)
+        self._own: list[Mirror[Any]] = [
+            self.services,
+            Mirror(cluster, resources.CONFIGURATIONS, compact.template_of, turn=turn),
+            Mirror(cluster, resources.ROUTES, compact.route_of, turn=turn),
+            Mirror(cluster, resources.REVISIONS, compact.revision_of, turn=turn),
+        ]
+        self._of_namespaces: list[Mirror[Any]] = [catalog.namespaces, catalog.tokenless]
+        self._needed, self._for_protection = self._own[:2], [*self._own[2:], catalog.tokenless]
+        self.estate = Estate(*(mirror.items for mirror in self._own))
+        self.signals = [mirror.changed for mirror in (*self._own, *self._of_namespaces)]
+        self._keys: set[str] | None = None
+        """None until the first count, which reads everything anyway."""
+        self._namespaces: set[str] = set()
+
+    @property
+    def listed(self) -> bool:
+        """Whether there is enough to count, and no first list is still under way."""
+        tried = all(each.loaded or each.failure for each in self._for_protection)
+        return tried and all(each.loaded for each in self._needed)
+
+    @property
+    def blind(self) -> frozenset[str]:
+        """The kinds that cannot be read, of those that only the protection needs."""
+        return frozenset(each.resource.kind for each in self._for_protection if _fails(each))
+
+    @property
+    def trouble(self) -> Verdict | None:
+        failing = [each for each in (*self._needed, *self._for_protection) if _fails(each)]
+        if not failing:
+            return None
+        effect = "the counts are stale" if failing[0] in self._needed else "unguarded is left out"
+        if refused := ", ".join(each.resource.plural for each in failing if each.refused):
+            return false("Forbidden", f"{effect}: grant the operator list and watch on {refused}")
+        plural, cause = failing[0].resource.plural, failing[0].failure
+        return false("CannotRead", f"{effect}: cannot read {plural}: {cause}")
+
+    def take_changes(self) -> tuple[set[str], set[str]]:
+        """The keys, and the whole namespaces, whose workloads may have changed since last time."""
+        changes = self._keys or set(), self._namespaces
+        self._keys, self._namespaces = set(), set()
+        return changes
+
+    async def run(self) -> None:
+        with contextlib.ExitStack() as stack:
+            for mirror in self._own:
+                stack.enter_context(mirror.tells(partial(self._note, mirror.resource.kind)))
+            for mirror in self._of_namespaces:
+                stack.enter_context(mirror.tells(self._note_namespace))
+            await asyncio.gather(*(mirror.run(contained=True) for mirror in self._own))
+
+    def _note(self, kind: str, key: str, old: compact.Kept | None) -> None:
+        self.estate.note(kind, key, old)
+        if self._keys is not None:
+            self._keys |= self.estate.affected(key, old)
+
+    def _note_namespace(self, key: str, _old: object) -> None:
+        self._namespaces.add(key.partition("/")[0])
+
+
+def _fails(mirror: Mirror[Any]) -> bool:
+    return mirror.refused or (mirror.failure is not None and not mirror.fresh)

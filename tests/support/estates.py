@@ -1,0 +1,58 @@
+"""Revisions, Routes and traffic as Knative would store them, and an Estate of any objects."""
+
+from guard_defaults.policy import compact
+from guard_defaults.policy.estate import KINDS, Estate
+from tests.support.objects import annotations, owned, revision
+
+READERS = {
+    "Service": compact.template_of,
+    "Configuration": compact.template_of,
+    "Route": compact.route_of,
+    "Revision": compact.revision_of,
+}
+
+
+def revision_of(workload, suffix="00001"):
+    """The Revision that Knative makes of a Service's or Configuration's template."""
+    name, namespace = workload["metadata"]["name"], workload["metadata"]["namespace"]
+    labels = {"serving.knative.dev/configuration": name}
+    if workload["kind"] == "Service":
+        labels["serving.knative.dev/service"] = name
+    made = revision(f"{name}-{suffix}", namespace, annotations=annotations(workload), labels=labels)
+    return owned(made | {"spec": workload["spec"]["template"]["spec"]}, "Configuration", name)
+
+
+def route(name, namespace="default"):
+    metadata = {"name": name, "namespace": namespace}
+    return {"apiVersion": "serving.knative.dev/v1", "kind": "Route", "metadata": metadata}
+
+
+def traffic(shares):
+    """A status. A share that is a word is a tag."""
+    targets = [
+        {"revisionName": name, "tag" if isinstance(share, str) else "percent": share}
+        for name, share in shares.items()
+    ]
+    return {"status": {"traffic": targets}}
+
+
+def put(estate, obj, gone=False):
+    """Store or delete an object as a mirror would, and return the keys that this affects."""
+    kind, key = obj["kind"], "{namespace}/{name}".format(**obj["metadata"])
+    old = estate.of_kind(kind).pop(key, None)
+    if not gone:
+        estate.of_kind(kind)[key] = READERS[kind](obj)
+    estate.note(kind, key, old)
+    return estate.affected(key, old)
+
+
+def estate_of(objects):
+    estate = Estate({}, {}, {}, {})
+    for obj in objects:
+        put(estate, obj)
+    return estate
+
+
+def workloads_of(estate):
+    found = (estate.workload(kind, key) for kind in KINDS for key in estate.of_kind(kind))
+    return [workload for workload in found if workload]

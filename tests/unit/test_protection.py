@@ -1,0 +1,61 @@
+"""Whether Guard runs in front of a workload's traffic."""
+
+from pathlib import Path
+
+import pytest
+import yaml
+
+from guard_defaults.policy import writes
+from guard_defaults.policy.protection import Surroundings, protection
+from guard_defaults.policy.situation import Situation, all_but
+from tests.support.deciding import policy_set, spelled_out
+from tests.support.estates import estate_of, revision_of, route, traffic, workloads_of
+from tests.support.objects import ACTIVATE, INTERVAL, service
+
+CASES = yaml.safe_load(Path(__file__).with_name("protection.yaml").read_text())
+ON = {"cluster": {"guard": {"enabled": True}}}
+READY = Surroundings(lambda *_: True, False, ())
+
+
+def deployed(specs, name="hello", **fields):
+    resolution = Situation(policy_set(specs), {}).resolve("shop", {}, name)
+    return writes.default(resolution, service(name, "shop", **fields), None).object
+
+
+@pytest.mark.parametrize("title", CASES)
+def test_protection(title):
+    case = {"policies": ON, "deploys": [{}], "name": "hello", "kind": "Service"} | CASES[title]
+    revisions, shares = [], {}
+    for number, deploy in enumerate(case["deploys"], 1):
+        fields = {"kind": case["kind"], "annotations": spelled_out(deploy.get("own", {}))}
+        specs = deploy.get("under", case["policies"])
+        stored = deployed(specs, case["name"], **fields, **deploy.get("pod", {}))
+        revisions.append(revision_of(stored, f"{number:05}"))
+        metadata = revisions[-1]["metadata"]
+        metadata["annotations"] = metadata["annotations"] | spelled_out(deploy.get("edited", {}))
+        shares[metadata["name"]] = deploy.get("share", 100 * (number == len(case["deploys"])))
+    routed = route(case["name"], "shop") | traffic(shares)
+    (workload,) = workloads_of(estate_of([stored, routed, *revisions]))
+
+    excluded = all_but(["shop"] if case.get("excluded") else [])
+    assessment = Situation(policy_set(case["policies"]), {}, excluded).assess(workload)
+    around = Surroundings(lambda *_: case.get("ready", True), False, case.get("tokenless", ()))
+    around = around._replace(**case.get("around", {}))
+    level, reasons = protection(workload, assessment, around, case.get("about", ACTIVATE))
+    assert " ".join([level, *reasons]) == case["gives"]
+
+
+def test_traffic_to_a_revision_that_is_gone_is_never_called_guarded():
+    (workload,) = workloads_of(estate_of([deployed(ON) | traffic({"hello-00001": 100})]))
+    assessment = Situation(policy_set(ON), {}).assess(workload)
+    assert protection(workload, assessment, READY).level == "unknown"
+
+
+@pytest.mark.parametrize(("then", "changes"), [("2s", [(INTERVAL, "2s", "5s")]), ("5s", [])])
+def test_a_template_that_names_an_earlier_revision_stands_as_that_revision_does(then, changes):
+    earlier, now = ({"cluster": {"guard": {"podMonitorInterval": each}}} for each in (then, "5s"))
+    reused = revision_of(deployed(earlier), "blue")
+    (workload,) = workloads_of(estate_of([deployed(now, revision="hello-blue"), reused]))
+    standing = Situation(policy_set(now), {}).assess(workload).standing
+    assert [(c.key, c.before.value, c.after.value) for c in standing.changes] == changes
+    assert standing.by_policy == {"cluster": "outdated" if changes else "current"}
