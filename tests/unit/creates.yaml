@@ -199,3 +199,64 @@
   has: {G/monitor-pods: "true"}
   gains: {Q/guard-config-monitor-pods: "true"}
   warns: did you mean "monitor-pod"?
+- name: a value that Guard would misread is written, with a warning
+  policies: {}
+  has: {G/pod-monitor-interval: 1s}
+  gains: {Q/guard-config-pod-monitor-interval: 1s}
+  warns: '"guard.knative.dev/pod-monitor-interval": "1s" is out of range'
+- name: a refusal names every faulty annotation
+  policies: {}
+  has: {G/a b: x, G/enabled: "yes", G/z z: x}
+  refused: '"guard.knative.dev/z z" makes no valid'
+- name: any extension's idle activation gets a warning
+  policies: {}
+  has: {a: b, Q/other-activate: "true"}
+  gains: {}
+  warns: does not activate the extension; use "enable" or "disable"
+- name: Enforce tells the values of other annotations apart by case
+  policies: {a: {mode: Enforce, templateAnnotations: {k: x}}}
+  has: {k: X}
+  refused: but it is "X"
+
+- name: strict refuses the user's own option for its extension, in any spelling
+  policies: &strict {a: {mode: Enforce, strict: true, guard: {enabled: true}}}
+  has: {Q/Guard-Config-Use-CRD: "false"}
+  refused: no policy sets "qpoption.knative.dev/Guard-Config-Use-CRD"
+- name: strict refuses it as a shorthand too
+  policies: *strict
+  has: {G/guard-url: "https://b"}
+  refused: no policy sets "guard.knative.dev/guard-url"
+- name: strict still refuses a wrong value
+  policies: *strict
+  has: {Q/guard-activate: disable}
+  refused: but it is "disable"
+- name: strict leaves other extensions, and the options that a policy sets, alone
+  policies: {<<: *strict, b: {guard: {monitorPod: true}}}
+  has: {Q/other-config-a: b, Q/guard-config-monitor-pod: "false"}
+  gains: *guarded
+- name: a strict Audit only warns
+  policies: {a: {mode: Audit, strict: true, guard: {enabled: true}}}
+  has: {G/use-crd: "false"}
+  gains: {Q/guard-config-use-crd: "false"}
+  warns: would refuse this
+
+- name: a refusal gives its policy's contact
+  policies: {a: {mode: Enforce, contact: "#help", guard: {enabled: true}}}
+  has: {Q/guard-activate: disable}
+  refused: "ask for an exemption (contact: #help)"
+- name: so does the warning about a token
+  policies: &contact {a: {contact: "#help", guard: {enabled: true}}}
+  token: false
+  gains: *guarded
+  warns: "serves unguarded (contact: #help)"
+- name: and the one about pod info
+  policies: *contact
+  has: {POD: disabled}
+  gains: {Q/guard-activate: enable}
+  warns: "their options (contact: #help)"
+- name: a shorthand's warning needs no policy
+  policies: {}
+  token: false
+  has: {G/enabled: "true"}
+  gains: *guarded
+  warns: serves unguarded

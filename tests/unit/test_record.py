@@ -25,6 +25,16 @@ def test_values_recorded_in_version_1_are_withdrawn():
     assert annotations(writes.default(resolution({}), exported, None).object) == {"mine": "x"}
 
 
+def test_a_value_of_up_to_32_characters_is_recorded_as_it_is():
+    assert record.fingerprint("a" * 32) == "a" * 32
+    assert record.fingerprint("a" * 33).startswith("sha256:")
+
+
+@pytest.mark.parametrize(("source", "read"), [("a" * 253, True), ("a" * 254, False), ("\n", False)])
+def test_a_source_that_is_no_name_is_passed_over(source, read):
+    assert bool(record.read(record.write({"k": record.Entry("v", source)}))) == read
+
+
 def test_a_field_that_a_later_version_adds_is_passed_over():
     assert record.read(VERSION_1.replace('"v":1', '"v":1,"later":[]')) == record.read(VERSION_1)
 

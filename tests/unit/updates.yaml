@@ -171,6 +171,11 @@
   stored: *two
   request: *rollout
   expected: *kept
+- name: a rollout keeps the user's own values
+  policies: {a: {templateAnnotations: {k: 5s, own: default}}}
+  stored: {<<: *two, has: {own: mine}}
+  request: {has: {own: mine}, rollout: "1"}
+  expected: {template: {has: {own: mine}, ours: {a: {k: 5s}}}}
 - name: a rollout leaves a named Revision alone
   policies: *five
   stored: {<<: *two, revision: hello-a}
@@ -211,6 +216,11 @@
   stored: *owned
   request: {<<: *owned, labels: {a: b}}
   expected: *kept
+- name: an owned violator that defaulting may yet complete is left to the validating step
+  policies: *enforce
+  stored: {<<: *owned, timeoutSeconds: 300}
+  request: *owned
+  expected: {refused_last: is missing}
 - name: a Configuration that another kind owns is mutated
   policies: *five
   request: {kind: Configuration, owner: Route}
