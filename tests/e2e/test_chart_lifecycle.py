@@ -1,35 +1,26 @@
 """Install, upgrade and uninstall, with real Helm 3 and 4 and with kubectl alone."""
 
-import shutil
-from pathlib import Path
+import itertools
 
 import pytest
-import yaml
 
 import guard_defaults
-from guard_defaults import crd
 from guard_defaults.api import names
 from hack.chart import CHART, NAME, REPOSITORY, container
-from tests.support import chart_docs
-from tests.support.api import ref
+from tests.support import chart_docs, native, released
+from tests.support.api import Refused, ref
 from tests.support.chart import CONFIGURATIONS, CRD, Pod, Release, collect_garbage
-from tests.support.objects import GUARDED, ROOT, policy, service, values
-from tests.support.sandbox import metric
+from tests.support.load import SteadyCreates
+from tests.support.objects import ACTIVATE, GUARDED, ROOT, policy, service, values
+from tests.support.sandbox import leaders, log_of, metric
 from tests.support.waiting import eventually
 
 GUARD_ON = ("--set", "defaults.guard.enabled=true")
 
-# Appended to a copy of crd.py, this makes a release from before there was a namespaceSelector.
-OLDER = """
-REVISION = 0
-_current = definition
-
-def definition():
-    older = _current()
-    schema = older["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    del schema["properties"]["spec"]["properties"]["namespaceSelector"]
-    return older
-"""
+QUICK = ("--set", "extraArgs={--shutdown-delay=2s}")
+ENFORCE = (*GUARD_ON, *QUICK, "--set", "defaults.mode=Enforce")
+NATIVE = ("--set", "nativePolicies.enabled=true")
+LAYER = [native.POLICY, native.BINDING]
 
 
 @pytest.fixture
@@ -37,7 +28,7 @@ def bare(sandbox):
     """Knative, and nothing of ours: not even the CRD."""
     yield sandbox
     sandbox.helm(4, "uninstall", NAME, "--namespace", NAME, "--ignore-not-found")
-    for obj in [*Release(sandbox).created, CRD]:
+    for obj in [*Release(sandbox).created, *LAYER, CRD]:
         if sandbox.api.find(obj):
             sandbox.api.delete(obj)
     eventually(lambda: sandbox.api.find(CRD) is None)
@@ -61,24 +52,9 @@ def collector(sandbox):
     process.kill()
 
 
-@pytest.fixture
-def older(sandbox, tmp_path):
-    """The chart of an earlier release, and the environment that runs its operator."""
-    package = shutil.copytree(Path(guard_defaults.__file__).parent, tmp_path / "guard_defaults")
-    module = package / "crd.py"
-    module.write_text(module.read_text() + OLDER)
-    scope = {"definition": crd.definition}
-    exec(OLDER, scope)
-    definition = scope["definition"]()
-    definition["metadata"]["annotations"][names.SCHEMA_REVISION] = "0"
-
-    chart = shutil.copytree(CHART, tmp_path / "chart")
-    (chart / "crds" / f"{names.CRD}.yaml").write_text(yaml.safe_dump(definition))
-    about = yaml.safe_load((chart / "Chart.yaml").read_text())
-    (chart / "Chart.yaml").write_text(
-        yaml.safe_dump(about | {"version": "0.0.1", "appVersion": "0.0.1"})
-    )
-    return chart, {"PYTHONPATH": str(tmp_path)}
+@pytest.fixture(scope="module")
+def older(tmp_path_factory):
+    return released.unpack(tmp_path_factory.mktemp("released"))
 
 
 def test_one_command_is_a_whole_first_install(bare, helm):
@@ -109,7 +85,7 @@ def test_no_policy_is_made_unasked_and_a_second_release_is_refused(bare, release
     assert "exists and cannot be imported" in second.stderr
 
 
-def test_an_upgrade_brings_new_fields_keeps_the_ca_and_changes_no_service(
+def test_an_upgrade_under_steady_deploys_fails_none_makes_no_revision_and_keeps_enforce(
     bare, release, helm, older, namespace
 ):
     def fields():
@@ -122,27 +98,62 @@ def test_an_upgrade_brings_new_fields_keeps_the_ca_and_changes_no_service(
         ]
         return bundles, bare.api.get(ref("Secret", names.SECRET, NAME))["data"]
 
+    def deploy_resend_and_violate(api):
+        image = f"example.com/app:{next(numbers)}"
+        assert values(api.patch(busy, service("busy", namespace, image=image))) == GUARDED
+        # As a parent controller sends it, without our annotations.
+        assert api.replace(stored | {"spec": service()["spec"]})["spec"] == stored["spec"]
+        refused = native.attempt(
+            api.create, service(annotations={ACTIVATE: "disable"}), dryRun="All"
+        )
+        assert isinstance(refused, Refused)
+        assert refused.code == 403, refused
+
     chart, old_operator = older
-    quick = ("--set", "extraArgs={--shutdown-delay=1s}")
-    release.install(*GUARD_ON, *quick, chart=chart)
-    (old,) = release.start_pods(env=old_operator)
+    release.install(*ENFORCE, chart=chart)
+    old = release.start_pods(2, env=old_operator)
+    assert [log_of(pod)[0].get("version") for pod in old] == ["0.1.0"] * 2
     bare.wait_for("cluster", "Ready", "True")
     stored, trusted = bare.api.create(service("hello", namespace)), trust()
-    assert "namespaceSelector" not in fields()
+    busy, numbers = bare.api.create(service("busy", namespace)), itertools.count()
+    assert "strict" not in fields()
 
-    chart_docs.run(bare, chart_docs.commands("operations.md", "Upgrade").splitlines()[0], helm)
-    release.start_pods()
-    assert old.process.stop() == 0
-    assert "namespaceSelector" in fields()
+    with SteadyCreates(bare, 1, deploy_resend_and_violate) as load:
+        chart_docs.run(bare, chart_docs.commands("operations.md", "Upgrade").splitlines()[0], helm)
+        # The leader goes last, so that it runs beside the new CRD for a while.
+        for pod in sorted(old, key=lambda each: each in leaders(old)):
+            release.start_pods()
+            assert pod.process.stop() == 0
+        bare.wait_for("cluster", "OutageSafe", "False", "SwitchedOff")
+        load.wait_for_more()
+    assert (load.errors, load.undefaulted) == ([], [])
+    assert bare.api.find(native.POLICY) is None
     image = container(bare.api.get(ref("Deployment", NAME, NAME)))["image"]
     assert image == f"{REPOSITORY}:{guard_defaults.__version__}"
 
-    release.upgrade(*GUARD_ON, *quick, "--set", "defaults.namespaceSelector.matchLabels.team=a")
-    bare.wait_for("cluster", "Ready", "True")
-    assert bare.defaults(bare.namespace({"team": "a"})) == GUARDED
-    assert bare.defaults() == {}
+    release.upgrade(*ENFORCE, "--set", "defaults.strict=true")
+    assert bare.wait_for("cluster", "Ready", "True")["spec"]["strict"]
     assert trust() == trusted
     assert bare.api.get(stored) == stored
+
+
+@pytest.mark.usefixtures("collector")
+@pytest.mark.parametrize("helm", [4])
+def test_a_rollback_leaves_no_layer_to_refuse_what_a_later_policy_allows(bare, release, older):
+    chart, old_operator = older
+    release.install(*ENFORCE, chart=chart)
+    release.upgrade(*ENFORCE, *NATIVE)
+    (new,) = release.start_pods()
+    bare.wait_for("cluster", "OutageSafe", "True")
+
+    release.roll_back(1)
+    eventually(lambda: not any(map(bare.api.find, LAYER)))
+    eventually(lambda: native.failure_policies(bare)["defaults"] == "Fail")
+    release.start_pods(env=old_operator)
+    assert new.process.stop() == 0
+    bare.set_policy(mode="Enforce", guard={"enabled": False})
+    assert bare.defaults() == {ACTIVATE: "disable"}
+    assert not any(map(bare.api.find, LAYER))
 
 
 @pytest.mark.usefixtures("collector")
@@ -152,9 +163,11 @@ def test_an_upgrade_brings_new_fields_keeps_the_ca_and_changes_no_service(
 def test_an_uninstall_leaves_no_webhook_and_keeps_the_admins_policies(
     bare, release, helm, pods, namespace
 ):
-    release.install(*GUARD_ON)
+    with_layer = pods == "gone"
+    release.install(*GUARD_ON, *(NATIVE if with_layer else ()))
     release.start_pods()
     bare.set_policy("own", mode="Enforce", guard={"enabled": True})
+    bare.wait_for("own", "OutageSafe", str(with_layer))
     stored = bare.api.create(service("hello", namespace))
     assert values(stored) == GUARDED
     assert all(bare.api.find(obj) for obj in release.created)
@@ -165,12 +178,12 @@ def test_an_uninstall_leaves_no_webhook_and_keeps_the_admins_policies(
 
     chart_docs.follow(bare, "operations.md", "Uninstall", helm)
 
-    eventually(lambda: not any(bare.api.find(obj) for obj in release.created))
+    eventually(lambda: not any(bare.api.find(obj) for obj in [*release.created, *LAYER]))
     for pod in release.pods:
         # It outlives its role, as a draining pod does, and has a go at a repair.
         eventually(lambda pod=pod: "registering the webhooks failed" in pod.process.log.read_text())
     assert not any(bare.api.find(obj) for obj in release.created)
-    assert bare.defaults() == {}
+    eventually(lambda: native.attempt(bare.defaults) == {})
     assert [each["metadata"]["name"] for each in bare.api.list("GuardDefaults")] == ["own"]
     assert bare.api.get(stored) == stored
 

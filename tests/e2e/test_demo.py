@@ -57,6 +57,9 @@ def test_the_demo_shows_the_defaults_and_keeps_the_sandbox_until_ctrl_c(env):
     assert "qpoption.knative.dev/guard-activate: enable" in lines
     assert any(line.startswith("No pods run here") for line in lines)
     assert any(line.split()[:4] == ["cluster", "Default", "0", "True"] for line in lines)
+    outage = lines[lines.index("The operator is killed. A new image still ships:") :]
+    assert "service.serving.knative.dev/hello configured" in outage
+    assert any('denied request: GuardDefaults "cluster" enforces' in line for line in outage)
     assert played.stdout == "service.serving.knative.dev/hello\n"
     assert len(started) == 3
     assert not running(started)

@@ -55,3 +55,11 @@ def test_a_replica_on_an_old_cache_is_unready_and_answers_nothing(cluster, opera
     proxy.heal()
     assert_caught_up(cluster, "stale")
     eventually(lambda: operator.ready)
+
+
+def test_a_replica_that_cannot_answer_does_not_leave_ready_true(cluster, proxy):
+    cluster.set_policy(**ON)
+    proxy.fault = lambda request: 503 if request.path == "/api/v1/namespaces" else None
+    cluster.wait_for("cluster", "Ready", "False", "OutOfDate")
+    proxy.heal()
+    cluster.wait_for("cluster", "Ready", "True")

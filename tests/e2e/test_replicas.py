@@ -4,6 +4,9 @@ import base64
 import ssl
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from guard_defaults.controller.certificates import pki
 from guard_defaults.sandbox.operator import Operator
@@ -120,12 +123,23 @@ def test_certificate_and_ca_rotate_with_no_failed_handshake(sandbox, network):
     assert len(certificates) >= 2
 
 
+def with_key(pair, authority, key):
+    old = pair.certificate
+    dates = old.not_valid_before_utc, old.not_valid_after_utc
+    builder = x509.CertificateBuilder(
+        old.issuer, old.subject, key.public_key(), 1, *dates, [*old.extensions]
+    )
+    return pki.Pair([builder.sign(authority.key, hashes.SHA256())], key)
+
+
 def test_an_existing_secret_is_served_followed_and_never_written(sandbox, network):
     theirs = ref("Secret", "from-cert-manager", "guard-defaults")
 
-    def issue(lifetime):
+    def issue(lifetime, weak=False):
         authority = pki.new_authority(lifetime)
         pair = pki.new_server(authority, "127.0.0.1", lifetime)
+        if weak:
+            pair = with_key(pair, authority, rsa.generate_private_key(65537, 1024))
         data = {"ca.crt": pki.pem_of(authority.chain), "tls.crt": pki.pem_of(pair.chain)}
         data["tls.key"] = pair.key_pem
         encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
@@ -135,7 +149,12 @@ def test_an_existing_secret_is_served_followed_and_never_written(sandbox, networ
     replicas = start(sandbox, network, 2, "--tls-secret=from-cert-manager")
     guard(sandbox)
     with SteadyCreates(sandbox) as load:
+        issue(3600, weak=True)
+        invalid = sandbox.wait_for("cluster", "Ready", "False", "CertificateInvalid")
+        assert "last good certificate is still served" in str(invalid["status"])
+        assert all(handshake(sandbox, each) and each.ready for each in replicas)
         reissued = issue(7200)
+        sandbox.wait_for("cluster", "Ready", "True")
         eventually(lambda: all_serve_the_stored_certificate(sandbox, replicas, theirs))
         load.wait_for_more()
     assert (load.errors, load.undefaulted) == ([], [])

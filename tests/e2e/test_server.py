@@ -1,6 +1,7 @@
 """The webhook port, called directly."""
 
 import base64
+import contextlib
 import http.client
 import json
 import socket
@@ -78,10 +79,15 @@ def test_a_review_of_8_mib_is_served(connect):
 
 
 @pytest.mark.parametrize("chunked", [False, True])
-def test_a_review_over_8_mib_gets_a_413_and_the_next_is_served(connect, chunked):
+def test_a_review_over_8_mib_is_refused_whatever_the_failure_policy_and_the_next_is_served(
+    connect, chunked
+):
     body = json.dumps(REVIEW).ljust(LIMIT + 1).encode()
     status, text = post(connect(), iter([body]) if chunked else body)
-    assert (status, "8 MiB" in text) == (413, True)
+    answer = json.loads(text)["response"]
+    assert (status, answer["allowed"], answer["uid"]) == (200, False, REVIEW["request"]["uid"])
+    assert (answer["status"]["code"], "8 MiB" in text) == (413, True)
+    assert post(connect(), b" " * (LIMIT + 1))[0] == 413
     assert_served(connect())
 
 
@@ -97,6 +103,27 @@ def test_plain_http_does_not_disturb_it(connect, operator):
     assert_served(connect())
 
 
+def test_slow_and_half_open_connections_hold_up_nobody_and_are_closed(connect, operator):
+    def opened(sent):
+        connection = connect()
+        connection.connect()
+        connection.sock.sendall(sent)
+        return connection.sock
+
+    head = b"POST /mutate HTTP/1.1\r\nHost: a\r\n"
+    slow = [socket.create_connection(("127.0.0.1", operator.webhook_port), 30) for _ in range(20)]
+    slow += [opened(sent) for sent in (b"", head) for _ in range(20)]
+    slow += [
+        opened(head + b"Content-Length: %d\r\n\r\n{" % n) for n in (99, LIMIT) for _ in range(2)
+    ]
+    kept = connect()
+    assert_served(kept)
+    for connection in slow:
+        with connection, contextlib.suppress(ConnectionError, ssl.SSLError):
+            assert connection.recv(12) in (b"", b"HTTP/1.1 408")
+    assert_served(kept)
+
+
 def test_an_internal_error_is_a_logged_500_and_no_answer(connect, operator):
     configuration = service(kind="Configuration")
     configuration["metadata"]["ownerReferences"] = 7  # No API server would send this.
@@ -109,6 +136,11 @@ def test_an_internal_error_is_a_logged_500_and_no_answer(connect, operator):
 
 def test_logs_are_json_with_no_values_and_metrics_count_by_result(cluster, operator):
     cluster.set_policy(mode="Enforce", guard={"enabled": True}, templateAnnotations={"a": "s3cret"})
+
+    def count(result):
+        return metric(operator, "guard_defaults_reviews_total", webhook="mutate", result=result)
+
+    before = {result: count(result) for result in ("patched", "refused")}
     cluster.defaults()
     with pytest.raises(Exception, match="hunter2"):
         cluster.defaults(annotations={"a": "hunter2", ACTIVATE: "hunter2"})
@@ -116,10 +148,11 @@ def test_logs_are_json_with_no_values_and_metrics_count_by_result(cluster, opera
     assert "refused a write" in [line["message"] for line in log_of(operator)]
     text = operator.process.log.read_text()
     assert not any(secret in text for secret in ("s3cret", "hunter2", "PRIVATE KEY"))
-    for result in ("patched", "refused"):
-        assert (
-            metric(operator, "guard_defaults_reviews_total", webhook="mutate", result=result) == 1
-        )
+    assert any(
+        {"policy": "cluster", "key": ACTIVATE} in line.get("violations", ())
+        for line in log_of(operator)
+    )
+    assert [count(result) - earlier for result, earlier in before.items()] == [1, 1]
     assert metric(operator, "guard_defaults_review_duration_seconds_count", webhook="validate") >= 1
     assert (
         metric(operator, "guard_defaults_leader") == metric(operator, "guard_defaults_ready") == 1

@@ -41,12 +41,15 @@ def assert_coverage(cluster, name, **counts):
 
 
 def test_a_ready_policy_shows_its_conditions_annotations_columns_and_events(cluster):
-    stored = cluster.set_policy(guard={"enabled": True, "podMonitorInterval": "2s"})
+    cluster.set_policy(guard={"enabled": True, "podMonitorInterval": "2s"})
+    stored = cluster.wait_for("cluster", "Counted", "True")
     assert {kind: each["status"] for kind, each in conditions(stored).items()} == {
         "Accepted": "True",
         "RequirementsMet": "True",
         "WebhooksReady": "True",
         "PrerequisitesMet": "Unknown",
+        "OutageSafe": "False",
+        "Counted": "True",
         "Ready": "True",
     }
     assert stored["status"]["annotations"] == GUARDED | {INTERVAL: "2s"}

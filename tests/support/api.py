@@ -9,7 +9,8 @@ _GROUPS = {
     "serving.knative.dev/v1": "Service Configuration Revision",
     "guard.security.knative.dev/v1alpha1": "GuardDefaults",
     "admissionregistration.k8s.io/v1": (
-        "MutatingWebhookConfiguration ValidatingWebhookConfiguration"
+        "MutatingWebhookConfiguration ValidatingWebhookConfiguration "
+        "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding"
     ),
     "apiextensions.k8s.io/v1": "CustomResourceDefinition",
     "coordination.k8s.io/v1": "Lease",

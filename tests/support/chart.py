@@ -78,6 +78,9 @@ class Release:
     def upgrade(self, *flags, chart=CHART):
         return self._helm("upgrade", NAME, chart, *self._values, *flags)
 
+    def roll_back(self, revision):
+        return self._helm("rollback", NAME, str(revision))
+
     def uninstall(self):
         return self._helm("uninstall", NAME)
 

@@ -12,9 +12,10 @@ MOST_CREATES = 20_000
 
 
 class SteadyCreates:
-    """Dry runs, which pass through admission like any create."""
+    """Dry runs, which pass through admission like any create. `also` runs after each."""
 
-    def __init__(self, sandbox, threads=2):
+    def __init__(self, sandbox, threads=2, also=lambda api: None):
+        self._also = also
         self.done = 0
         self.errors = []
         self.undefaulted = []
@@ -47,6 +48,7 @@ class SteadyCreates:
                 created = api.create(service("load"), dryRun="All")
                 if values(created) != GUARDED:
                     self.undefaulted.append(created)
-            except (Refused, OSError) as error:
+                self._also(api)
+            except (Refused, OSError, AssertionError) as error:
                 self.errors.append(str(error))
             self.done += 1

@@ -51,4 +51,11 @@ def keeps(config_map, request):
     raise hooks.Refusal("it is kept", field="metadata.labels")
 
 
+@hooks.default("example.com", "widgets", operations=["UPDATE"])
+def widgets(widget, request):
+    """Tells what it saw of the parts that are withheld from Kopf."""
+    metadata = widget["metadata"]
+    widget["spec"]["seen"] = [metadata["uid"], *({"managedFields"} & metadata.keys())]
+
+
 ALL = [restless, told, raises, hangs, undoes, undoes_on_revision, keeps]

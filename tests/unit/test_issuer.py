@@ -1,13 +1,13 @@
 import pytest
 
 from guard_defaults.cli.parser import build
-from guard_defaults.cli.run import options_of
 from guard_defaults.controller.certificates import pki
 from guard_defaults.controller.certificates.issuer import renewed
+from guard_defaults.controller.runtime.options import Options
 
 
 def options(*flags):
-    return options_of(build().parse_args(["run", *flags]), "guard-defaults")
+    return Options.of(build().parse_args(["run", *flags]), "guard-defaults")
 
 
 def changed(before, after):

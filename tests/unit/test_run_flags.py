@@ -1,11 +1,11 @@
 import pytest
 
 from guard_defaults.cli.parser import build
-from guard_defaults.cli.run import options_of
+from guard_defaults.controller.runtime.options import Options
 
 
 def options(*flags):
-    return options_of(build().parse_args(["run", *flags]), "from-the-context")
+    return Options.of(build().parse_args(["run", *flags]), "from-the-context")
 
 
 def test_the_defaults_are_those_of_the_contract():

@@ -4,9 +4,14 @@ from collections.abc import Awaitable, Callable
 
 from guard_defaults.admission.review import Phase, RefusedError, Review
 from guard_defaults.api.names import Object
+from guard_defaults.api.qpoptions import GUARD_ACTIVATE
+from guard_defaults.api.text import at_most, quoted
 from guard_defaults.api.validation import validate
 from guard_defaults.policy import writes
+from guard_defaults.policy.enforcement import TOKEN
 from guard_defaults.policy.policies import Resolution
+from guard_defaults.policy.settings import is_active, settings_of
+from guard_defaults.policy.workloads import TEMPLATE, get, template_annotations
 
 NAME = "builtin"
 
@@ -15,7 +20,10 @@ Resolver = Callable[[str, Object, Object | None], Awaitable[Resolution]]
 
 
 class BuiltIn:
-    def __init__(self, resolve: Resolver, controller: str) -> None:
+    def __init__(
+        self, resolve: Resolver, controller: str, is_tokenless: Callable[[str], bool]
+    ) -> None:
+        self._is_tokenless = is_tokenless
         self._resolve = resolve
         self._controller = controller
 
@@ -34,10 +42,28 @@ class BuiltIn:
             return
         resolution = await self._resolve(review.namespace, review.object, review.old)
         step = writes.default if phase == "mutate" else writes.check
-        review.object, refusals, warnings, _ = step(resolution, review.object, review.old)
+        review.object, refusals, warnings, violations = step(resolution, review.object, review.old)
         review.warnings += warnings
         if refusals:
-            raise RefusedError("; ".join(refusals))
+            raise RefusedError("; ".join(refusals), violations=violations)
+        if phase == "mutate" and (account := self._account_without_token(review)):
+            warning = (
+                f"ServiceAccount {quoted(account)} has {TOKEN}: false, so Guard cannot start and "
+                "the pod serves unguarded; change that, or name another ServiceAccount"
+            )
+            review.warnings.append(resolution.signed(GUARD_ACTIVATE, warning))
+
+    def _account_without_token(self, review: Review) -> str | None:
+        """The ServiceAccount that will stop Guard in the Revision that this write makes."""
+        template = get(review.object, *TEMPLATE)
+        account = str(get(template, "spec", "serviceAccountName") or "default")
+        stops_guard = (
+            self._is_tokenless(f"{review.namespace}/{account}")
+            and get(template, "spec", TOKEN) is None
+            and template != get(review.old, *TEMPLATE)
+            and is_active(settings_of(template_annotations(review.object)), GUARD_ACTIVATE)
+        )
+        return account if stops_guard else None
 
 
 def _check_policy(review: Review) -> None:
@@ -48,4 +74,4 @@ def _check_policy(review: Review) -> None:
     report = validate(spec)
     review.warnings += map(str, report.warnings)
     if report.errors:
-        raise RefusedError("; ".join(map(str, report.errors)), code=422)
+        raise RefusedError("; ".join(at_most(report.errors, 64)), code=422)

@@ -1,6 +1,6 @@
 """The built-in logic and the hooks, run in order on one review."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from guard_defaults.admission.builtin import BuiltIn, Resolver
 from guard_defaults.admission.hooked import HookLink
@@ -20,11 +20,12 @@ class Chain:
         resolve: Resolver,
         controller: str = KNATIVE_CONTROLLER,
         hook_timeout: float = HOOK_TIMEOUT,
+        is_tokenless: Callable[[str], bool] = lambda account: False,
     ) -> None:
         self._links = [
             HookLink(name, hook, resolve, controller, hook_timeout)
             if hook
-            else BuiltIn(resolve, controller)
+            else BuiltIn(resolve, controller, is_tokenless)
             for name, hook in links
         ]
 

@@ -19,6 +19,7 @@ RECORD = f"{GROUP}/defaulted"
 HOOKED = f"{GROUP}/hooked"
 ROLLOUT = f"{GROUP}/rollout"
 PAUSED = f"{GROUP}/paused"
+PROBE = f"{GROUP}/probe"
 SCHEMA_REVISION = f"{GROUP}/schema-revision"
 
 # Mutating webhooks run in the order of their configurations' names. After Knative's

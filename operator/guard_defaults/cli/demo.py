@@ -2,12 +2,16 @@
 
 import argparse
 import json
+import shlex
 import signal
 import sys
 import textwrap
 import time
+from functools import partial
 
+from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import APP
+from guard_defaults.api.qpoptions import GUARD_ACTIVATE
 from guard_defaults.sandbox.control_plane import ControlPlane
 from guard_defaults.sandbox.operator import Operator
 
@@ -42,12 +46,17 @@ def main(arguments: argparse.Namespace) -> int:
     _say("No pods run here: there is no kubelet, and of Knative only its CRDs.")
     with ControlPlane() as sandbox:
         sandbox.kubectl("create", "namespace", APP)
-        operator = Operator(sandbox)
+        operator = Operator(sandbox, ["--native-policies=true"])
         sandbox.install_knative()
         operator.wait_until_ready()
         _tour(sandbox, operator)
+        _outage(sandbox, operator)
         if arguments.keep:
-            _say("\nThe sandbox stays up until Ctrl-C. In another terminal:\n")
+            operator.start()
+            operator.wait_until_ready()
+            _say(
+                "\nThe operator is back. The sandbox stays up until Ctrl-C. In another terminal:\n"
+            )
             _say(f"export KUBECONFIG={sandbox.kubeconfig}")
             _say(f'export PATH="{sandbox.bin}:$PATH"')
             _wait_for_interrupt()
@@ -55,10 +64,7 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 def _tour(sandbox: ControlPlane, operator: Operator) -> None:
-    def show(*command: str, stdin: str = "") -> None:
-        _say(f"\n$ kubectl {' '.join(command)}" + (f" <<EOF\n{stdin}EOF" if stdin else ""))
-        _say(sandbox.kubectl(*command, stdin=stdin).rstrip())
-
+    show = partial(_show, sandbox)
     show("apply", "-f", "-", stdin=POLICY)
     show("wait", "--for=condition=Ready", "gd/cluster")
     show("apply", "-f", "-", stdin=SERVICE)
@@ -76,6 +82,32 @@ def _tour(sandbox: ControlPlane, operator: Operator) -> None:
         "On a cluster it tells whether Guard would really run."
     )
     _say(f"\n{textwrap.fill(note, 80)}")
+
+
+def _outage(sandbox: ControlPlane, operator: Operator) -> None:
+    show = partial(_show, sandbox)
+    _say("\nNow enforce it, and see what an outage of the operator blocks.")
+    show(
+        "patch", "gd", "cluster", "--type=merge", "-p", '{"spec":{"mode":"Enforce","strict":true}}'
+    )
+    show("wait", "--for=condition=OutageSafe", "gd/cluster")
+    operator.process.kill()
+    _say("\nThe operator is killed. A new image still ships:")
+    show("apply", "-f", "-", stdin=SERVICE.replace("hello:1", "hello:2"))
+    _say("\nAn opt-out is still refused, by the API server itself:")
+    opt_out = (
+        "template:\n    metadata:\n      annotations:\n        " + f"{GUARD_ACTIVATE}: disable"
+    )
+    manifest = SERVICE.replace("template:", opt_out).replace("name: hello", "name: sneaky")
+    show("apply", "-f", "-", stdin=manifest, fails=True)
+
+
+def _show(sandbox: ControlPlane, *command: str, stdin: str = "", fails: bool = False) -> None:
+    _say(f"\n$ kubectl {shlex.join(command)}" + (f" <<EOF\n{stdin}EOF" if stdin else ""))
+    result = sandbox.run_kubectl(*command, stdin=stdin)
+    if bool(result.returncode) != fails:
+        raise CannotRunError(f"kubectl {command[0]} did not end as it should: {result.stderr}")
+    _say((result.stderr if fails else result.stdout).rstrip())
 
 
 def _wait_for_interrupt() -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple, NoReturn, Self
+from typing import NamedTuple, Self
 
 from guard_defaults.api import dns
 from guard_defaults.api.names import NAMESPACE_NAME, Object
@@ -15,8 +15,9 @@ from guard_defaults.api.validation import Report, validate
 from guard_defaults.cluster import resources
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.discovery import Discovery
-from guard_defaults.cluster.loops import Signal, repeat, until
-from guard_defaults.cluster.mirror import STALE_SECONDS, Mirror, whole
+from guard_defaults.cluster.loops import Signal, repeat, together, until
+from guard_defaults.cluster.mirror import STALE_SECONDS, Mirror
+from guard_defaults.cluster.polled import Polled, identity_of
 from guard_defaults.cluster.resources import Resource
 from guard_defaults.policy import requirements, workloads
 from guard_defaults.policy.policies import NOTHING, Policy, PolicySet, Resolution
@@ -54,10 +55,6 @@ class Checked:
         return requirements.unmet(self.report.spec, served) if self.report.spec else []
 
 
-def identity_of(obj: Object) -> tuple[str | None, int | None]:
-    return obj["metadata"].get("uid"), obj["metadata"].get("generation")
-
-
 def active(checked: Iterable[Checked], served: Served) -> list[Policy]:
     return [
         each.policy for each in checked if each.policy and not (each.expired or each.unmet(served))
@@ -77,7 +74,7 @@ class Snapshot(NamedTuple):
 class Catalog:
     def __init__(self, cluster: Cluster, excluded: Set[str]) -> None:
         self.excluded = excluded
-        self.stored = Mirror(cluster, resources.POLICIES, whole)
+        self.stored = Polled(cluster, resources.POLICIES)
         self.namespaces = Mirror(cluster, resources.NAMESPACES, workloads.labels_of)
         self.tokenless = Mirror(cluster, resources.SERVICE_ACCOUNTS, if_tokenless)
         """The ServiceAccounts that give their pods no token. No review waits for this one."""
@@ -105,9 +102,17 @@ class Catalog:
     def _is_live(self) -> bool:
         return self.stored.live and self.namespaces.live and self.fresh
 
-    async def run(self) -> NoReturn:
+    async def run(self) -> None:
         every = _DISCOVERY_SECONDS / 2
-        await repeat("loading policies", self._refresh, self.stored.changed, every=every)
+        await together(
+            self.stored.run(),
+            self.namespaces.run(),
+            repeat("loading policies", self._refresh, self.stored.changed, every=every),
+            repeat("following ServiceAccounts", self.tokenless.run, every=0, contained=True),
+        )
+
+    def is_tokenless(self, account: str) -> bool:
+        return account in self.tokenless.items
 
     async def resolve(self, namespace: str, obj: Object, old: Object | None) -> Resolution:
         """What the policies ask of a Service, Configuration or Revision under review."""

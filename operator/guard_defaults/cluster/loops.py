@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import logging
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from http import HTTPStatus
-from typing import NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from prometheus_client import Counter
 
@@ -89,6 +89,13 @@ def report_failure(loop: str, error: Exception, **about: object) -> None:
     """For an error that the loop outlives. `loop` is a metric's label, so it is a constant."""
     _FAILURES.labels(loop).inc()
     log.error("%s failed and will be retried", loop, exc_info=error, extra=about)
+
+
+async def together(*loops: Coroutine[Any, Any, object]) -> None:
+    """Run the loops until one of them fails."""
+    async with asyncio.TaskGroup() as tasks:
+        for loop in loops:
+            tasks.create_task(loop)
 
 
 async def giving_way(items: Iterable[T]) -> AsyncIterator[T]:

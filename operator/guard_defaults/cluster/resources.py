@@ -56,3 +56,9 @@ MUTATING = Resource(
 VALIDATING = Resource(
     _ADMISSION, "v1", "validatingwebhookconfigurations", "ValidatingWebhookConfiguration"
 )
+# Each policy is followed by its binding. Of the mutating ones, a cluster may serve either version.
+NATIVE = [
+    Resource(_ADMISSION, version, f"{phase.lower()}admission{plural}", f"{phase}Admission{kind}")
+    for phase, version in (("Validating", "v1"), ("Mutating", "v1"), ("Mutating", "v1beta1"))
+    for plural, kind in (("policies", "Policy"), ("policybindings", "PolicyBinding"))
+]

@@ -19,3 +19,8 @@ CONDITIONS = Gauge(
 REGISTRATIONS = Counter(
     "guard_defaults_webhook_configuration_writes", "Writes to our two webhook configurations."
 )
+EXPIRY = Gauge(
+    "guard_defaults_policy_expiry_timestamp_seconds", "When an exemption expires.", ["policy"]
+)
+NATIVE = Gauge("guard_defaults_native_policies_enabled", "1 if the native layer is switched on.")
+OUTAGE_SAFE = Gauge("guard_defaults_outage_safe", "1 on the leader while OutageSafe is True.")

@@ -1,9 +1,25 @@
-"""The metadata of all that the operator creates."""
+"""What the reconcilers share: the metadata of all that we create, and the step that writes."""
 
 from guard_defaults.api.names import LABELS, Object
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.resources import CLUSTER_ROLES, Resource
 from guard_defaults.controller.runtime.options import Options
+
+
+async def converge(cluster: Cluster, path: str, stored: Object | None, wanted: Object) -> Object:
+    """Write `wanted` unless it is stored already, and return what is stored then.
+
+    It is merged into the stored object, so the write fails with a conflict if that has changed.
+    """
+    if stored is None:
+        return await cluster.apply(path, wanted)
+    metadata = stored["metadata"] | wanted.get("metadata", {})
+    if labels := stored["metadata"].get("labels"):
+        metadata["labels"] = labels | metadata["labels"]
+    merged = stored | wanted | {"metadata": metadata}
+    # The items of a list lack their kind.
+    same = all(stored.get(key) == merged[key] for key in merged.keys() - {"apiVersion", "kind"})
+    return stored if same else await cluster.replace(path, merged)
 
 
 async def skeleton(cluster: Cluster, options: Options, resource: Resource, name: str) -> Object:

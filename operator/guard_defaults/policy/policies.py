@@ -14,7 +14,7 @@ from guard_defaults.policy.selectors import OTHER, Labels, Selector, Term
 
 _CACHED_MATCHES = 4096
 # A workload's name is matched as if it were one more label, under a key that no label can have.
-_NAME = "/name"
+NAME_LABEL = "/name"
 
 _Pairs = frozenset[tuple[str, str]]
 
@@ -62,7 +62,7 @@ class Policy:
 
     @cached_property
     def named_objects(self) -> Selector:
-        names = [Term(_NAME, "In", self.workloads)] if self.workloads else []
+        names = [Term(NAME_LABEL, "In", self.workloads)] if self.workloads else []
         return Selector((*self.objects.terms, *names))
 
     @property
@@ -172,9 +172,9 @@ class PolicySet:
         self, namespace_labels: Labels, object_labels: Labels, name: str = ""
     ) -> Resolution:
         """`name` is the workload's own. A Revision goes by that of its Configuration."""
-        if _NAME in self._object_keys:
+        if NAME_LABEL in self._object_keys:
             workload = f"{namespace_labels.get(NAMESPACE_NAME)}/{name}"
-            object_labels = {**object_labels, _NAME: workload}
+            object_labels = {**object_labels, NAME_LABEL: workload}
         return self._match(
             _as_seen(namespace_labels, self.namespace_keys),
             _as_seen(object_labels, self._object_keys),

@@ -1,6 +1,7 @@
 """Which certificate this replica serves, and which authorities the API server must trust."""
 
 import base64
+import contextlib
 import logging
 import ssl
 import tempfile
@@ -13,6 +14,7 @@ from cryptography import x509
 from guard_defaults.api.names import Object
 from guard_defaults.cluster.loops import Signal, repeat
 from guard_defaults.cluster.mirror import Mirror
+from guard_defaults.cluster.polled import Polled
 from guard_defaults.controller import metrics
 from guard_defaults.controller.certificates import pki
 from guard_defaults.controller.certificates.issuer import data_of
@@ -26,9 +28,7 @@ log = logging.getLogger(__name__)
 
 
 class Keeper:
-    def __init__(
-        self, host: str, secret: Mirror[Object], configurations: Sequence[Mirror[Object]]
-    ) -> None:
+    def __init__(self, host: str, secret: Mirror[Object], configurations: Sequence[Polled]) -> None:
         self.context = _context()
         self.context.sni_callback = self._choose
         self.pair: pki.Pair | None = None
@@ -41,18 +41,23 @@ class Keeper:
         self._secret = secret
         self._configurations = configurations
         self._current = self.context
+        self._good: dict[str, bytes] | None = None
         self._last_seen: dict[x509.Certificate, float] = {}
         self._candidate: tuple[x509.Certificate, float] | None = None
 
     async def run(self) -> NoReturn:
-        signals = [mirror.changed for mirror in (self._secret, *self._configurations)]
+        signals = [self._secret.changed, *(each.changed for each in self._configurations)]
         await repeat("loading the certificate", self._refresh, *signals, every=1)
 
     async def _refresh(self) -> None:
         data = data_of(self._secret.only)
         offered = pki.Pair.read(data.get("tls.crt", b""), data.get("tls.key", b""))
         authorities = pki.read_all(data.get("ca.crt", b""))
-        self.problem = self._fault(offered, authorities)
+        if data != self._good or not (offered and offered.is_trusted_by(authorities)):
+            if (problem := self._fault(offered, authorities)) != self.problem:
+                self.problem = problem
+                self.changed.notify()
+            self._good = None if problem else data
         if offered and not self.problem:
             self._remember(authorities)
             if self._should_serve(offered):
@@ -66,6 +71,11 @@ class Keeper:
             return f"has a certificate that is not for {self._host}"
         if not offered.is_trusted_by(authorities):
             return "has a certificate that has expired, or that its ca.crt did not sign"
+        try:
+            _shake_hands(_loaded(offered), authorities, self._host)
+        except ssl.SSLError as error:
+            why = getattr(error, "verify_message", None) or error.reason
+            return f"has a certificate that TLS refuses ({why})"
         return None
 
     def _remember(self, authorities: list[x509.Certificate]) -> None:
@@ -105,11 +115,7 @@ class Keeper:
                 yield base64.b64decode(webhook["clientConfig"].get("caBundle", ""))
 
     def _serve(self, pair: pki.Pair) -> None:
-        context = _context()
-        with tempfile.NamedTemporaryFile(buffering=0) as file:  # `ssl` reads keys from files only.
-            file.write(pki.pem_of(pair.chain) + pair.key_pem)
-            context.load_cert_chain(file.name)
-        self.pair, self._current = pair, context
+        self.pair, self._current = pair, _loaded(pair)
         expiry = pair.certificate.not_valid_after_utc
         metrics.CERTIFICATE_EXPIRY.set(expiry.timestamp())
         log.info("serving a certificate that expires at %s", expiry.isoformat())
@@ -123,3 +129,25 @@ def _context() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.minimum_version = ssl.TLSVersion.TLSv1_2
     return context
+
+
+def _loaded(pair: pki.Pair) -> ssl.SSLContext:
+    context = _context()
+    with tempfile.NamedTemporaryFile(buffering=0) as file:  # `ssl` reads keys from files only.
+        file.write(pki.pem_of(pair.chain) + pair.key_pem)
+        context.load_cert_chain(file.name)
+    return context
+
+
+def _shake_hands(server: ssl.SSLContext, authorities: list[x509.Certificate], host: str) -> None:
+    """A handshake in memory finds whatever else is wrong: the key's size, the usage, the dates."""
+    client = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # Like the API server, it trusts any certificate in the bundle, however weak its key.
+    client.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    client.set_ciphers("DEFAULT:@SECLEVEL=1")
+    client.load_verify_locations(cadata=pki.pem_of(authorities).decode())
+    there, back = ssl.MemoryBIO(), ssl.MemoryBIO()
+    ends = client.wrap_bio(back, there, server_hostname=host), server.wrap_bio(there, back, True)
+    for end in ends * 3:
+        with contextlib.suppress(ssl.SSLWantReadError):
+            end.do_handshake()

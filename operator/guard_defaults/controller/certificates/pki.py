@@ -16,6 +16,7 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 from guard_defaults.api.names import APP
 
 _CLOCK_SKEW = timedelta(minutes=5)
+_UNREADABLE = x509.DuplicateExtension, x509.UnsupportedGeneralNameType
 _PEM = serialization.Encoding.PEM
 _CA_USAGE = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
 
@@ -45,7 +46,7 @@ class Pair(NamedTuple):
         return self.key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, plain)
 
     def serves(self, host: str) -> bool:
-        with contextlib.suppress(x509.ExtensionNotFound, ValueError):
+        with contextlib.suppress(x509.ExtensionNotFound, ValueError, *_UNREADABLE):
             names = self.certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
             wildcard = x509.DNSName(f"*.{host.partition('.')[2]}")
             return _name_of(host) in names.value or wildcard in names.value

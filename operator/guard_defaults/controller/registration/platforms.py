@@ -1,40 +1,49 @@
 """The namespace exclusions that a platform adds to every webhook, as AKS does.
 
-To take them out would start a fight, so they are kept. Any other edit is damage.
+To take them out would start a fight, so they are kept, wherever in the list the platform puts
+them. Any other edit is damage.
 """
 
-from collections.abc import Iterator
+from typing import Any
 
 from guard_defaults.api.names import NAMESPACE_NAME, Object
-from guard_defaults.policy.workloads import get
+from guard_defaults.policy.selectors import Term
+from guard_defaults.policy.workloads import get, put
+
+_TERMS = ("namespaceSelector", "matchExpressions")
 
 
-def with_their_terms(entries: list[Object], stored: Object) -> list[Object]:
+def with_their_terms(wanted: Any, stored: Any) -> Any:
+    """For a list of webhooks, or for the spec of an admission policy."""
+    if isinstance(wanted, list):
+        same = {entry["name"]: entry for entry in stored or ()}
+        return [_kept(entry, same.get(entry["name"])) for entry in wanted]
+    if "matchConstraints" in wanted:
+        kept = _kept(wanted["matchConstraints"], get(stored, "matchConstraints"))
+        return wanted | {"matchConstraints": kept}
+    return wanted
+
+
+def added(ours: Object, stored: Object | None) -> list[Term]:
+    """The platform's terms on one webhook."""
     return [
-        entry | {"namespaceSelector": {"matchExpressions": _terms(entry) + _added(entry, stored)}}
-        for entry in entries
+        Term(term["key"], term["operator"], frozenset(term.get("values") or ()))
+        for term in get(_kept(ours, stored), *_TERMS)
+        if term not in get(ours, *_TERMS)
     ]
 
 
-def holds(stored: Object, entries: list[Object]) -> bool:
-    """Whether the stored configuration is these entries, but for such terms."""
-    return stored.get("webhooks") == with_their_terms(entries, stored)
-
-
-def described(entries: list[Object], stored: Object) -> Iterator[str]:
-    for term in (term for entry in entries for term in _added(entry, stored)):
-        values = f" ({', '.join(term['values'])})" if term.get("values") else ""
-        yield f"kept an added namespace term, {term['key']} {term['operator']}{values}"
-
-
-def _terms(entry: Object | None) -> list[Object]:
-    return get(entry, "namespaceSelector", "matchExpressions") or []
-
-
-def _added(entry: Object, stored: Object) -> list[Object]:
-    same = (other for other in stored.get("webhooks") or () if other["name"] == entry["name"])
-    (ours,), found = _terms(entry), _terms(next(same, None))
-    if ours not in found:
-        # One of these is our own term, edited or from an earlier setting.
-        found = [term for term in found if term["key"] != NAMESPACE_NAME]
-    return [t for t in found if t != ours and t["operator"] in ("NotIn", "DoesNotExist")]
+def _kept(wanted: Object, stored: Object | None) -> Object:
+    ours, found = get(wanted, *_TERMS), get(stored, *_TERMS) or []
+    intact = all(term in found for term in ours)
+    kept = [
+        term
+        for term in found
+        if term in ours
+        # Unless all of ours are there, a term on names is our own: edited, or an earlier setting.
+        or (
+            term["operator"] in ("NotIn", "DoesNotExist")
+            and (intact or term["key"] != NAMESPACE_NAME)
+        )
+    ]
+    return put(wanted, _TERMS, kept + [term for term in ours if term not in kept])

@@ -10,13 +10,13 @@ import time
 from typing import NoReturn
 
 from guard_defaults.api import names
-from guard_defaults.cluster.client import ApiError, Cluster
+from guard_defaults.cluster.client import ApiError
 from guard_defaults.cluster.loops import Signal, repeat
 from guard_defaults.cluster.resources import LEASES
 from guard_defaults.controller.registration.reconciler import Registered, Registration
 from guard_defaults.controller.registration.webhooks import PROBE_WEBHOOK
-from guard_defaults.controller.runtime.options import Options
-from guard_defaults.controller.verdict import Verdict, false, true
+from guard_defaults.controller.runtime.view import View
+from guard_defaults.policy.verdict import Verdict, false, true
 
 _EVERY_SECONDS = 5
 # One replica's restart, or a registration on its way, is not worth a flip of every policy.
@@ -24,10 +24,9 @@ _PATIENCE_SECONDS = 6
 
 
 class Probe:
-    def __init__(self, cluster: Cluster, options: Options, registration: Registration) -> None:
+    def __init__(self, view: View, registration: Registration) -> None:
         self.changed = Signal()
-        self._cluster = cluster
-        self._options = options
+        self._view = view
         self._registration = registration
         self._last: tuple[Registered, Verdict] | None = None
 
@@ -39,6 +38,12 @@ class Probe:
             return None
         return self._last[1] if self._last[0].needs == self._registration.needs else None
 
+    @property
+    def proved_closed(self) -> bool:
+        """Whether the webhooks are known to do without the native layer."""
+        reached = self.verdict is not None and self.verdict.status == "True"
+        return reached and self._registration.needs.reached and not self._registration.needs.native
+
     async def run(self) -> NoReturn:
         signal = self._registration.changed
         await repeat("probing the webhooks", self._probe, signal, every=_EVERY_SECONDS)
@@ -49,7 +54,7 @@ class Probe:
         while registered := self._registration.last:
             verdict = registered.problem or await self._try(registered)
             if verdict.status == "True":
-                self._registration.mark_reached()
+                self._view.mark_reached()
             elif not registered.problem and time.monotonic() < deadline:
                 await asyncio.sleep(pause := min(pause * 2, 0.5))
                 continue
@@ -59,9 +64,9 @@ class Probe:
             return
 
     async def _try(self, registered: Registered) -> Verdict:
-        options = self._options
+        options = self._view.options
         try:
-            said = await self._cluster.warnings_of_dry_run(
+            said = await self._view.cluster.warnings_of_dry_run(
                 LEASES.path(names.LEASE, options.namespace)
             )
         except ApiError as error:

@@ -7,9 +7,10 @@ The entries of one configuration exclude each other: a write is sent to us once 
 import base64
 import hashlib
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from typing import Self
 
 from guard_defaults.admission.review import TEMPLATED, Phase, is_templated
 from guard_defaults.admission.server import PROBE_PREFIX
@@ -20,6 +21,10 @@ from guard_defaults.controller.runtime.options import Options
 from guard_defaults.hooks import Hook
 from guard_defaults.policy.cel import match_conditions as conditions
 from guard_defaults.policy.cel.syntax import any_of, negated
+from guard_defaults.policy.matching import outside, rule, selector
+from guard_defaults.policy.policies import Policy, PolicySet
+from guard_defaults.policy.selectors import Selector, Term
+from guard_defaults.policy.workloads import get
 
 PROBE_WEBHOOK = f"probe.{names.GROUP}"
 
@@ -38,6 +43,23 @@ class Needs:
     writes: bool
     """A Default or Enforce policy is active."""
     enforces: bool
+    native: bool = False
+    """The native layer is proven, so an entry whose work it can do may fail open."""
+    reads_object_labels: bool = False
+    strict: frozenset[Selector] = frozenset()
+    """The namespaces that each strict policy selects."""
+
+    @classmethod
+    def of(cls, policies: PolicySet, ca_bundle: bytes, reached: bool, native: bool) -> Self:
+        return cls(
+            ca_bundle=ca_bundle,
+            reached=reached,
+            writes=policies.writes,
+            enforces=policies.enforces,
+            native=native,
+            reads_object_labels=bool(policies.object_keys),
+            strict=frozenset(_namespaces_of(each) for each in policies.policies if each.strict),
+        )
 
 
 class Builder:
@@ -54,33 +76,46 @@ class Builder:
         """The entries, and the path of the probe, which is different for any other entries."""
         # Hooks' entries go first: ours may restore a template, and make a write match theirs too.
         entries = [*self._for_hooks(), *self._built_in()]
-        digest = hashlib.sha256(json.dumps(entries, sort_keys=True).encode()).hexdigest()[:16]
-        path = f"{PROBE_PREFIX}{self._phase}-{digest}"
+        path = f"{PROBE_PREFIX}{self._phase}-{_digest(entries)}"
         return [*entries, self._probe(path)], path
 
     def _built_in(self) -> Iterator[Object]:
         deploy = {"not-knative": self._by_others, "may-deploy": conditions.MAY_DEPLOY}
-        templates = _rule(names.SERVING, ["v1"], TEMPLATED, _WRITES)
+        templates = rule(names.SERVING, ["v1"], TEMPLATED, _WRITES)
+        needs = self._needs
+        hooked = any(is_templated(hook.group, hook.resource) for hook in self._hooks)
+        policy = _OPEN if needs.native and not hooked else self._closed
         if self._phase == "mutate":
-            hooked = any(is_templated(hook.group, hook.resource) for hook in self._hooks)
-            policy = self._closed if self._needs.writes or hooked else _OPEN
+            policy = policy if needs.writes or hooked else _OPEN
             yield self._entry(names.DEFAULTS_WEBHOOK, templates, deploy, policy)
             return
-        if self._needs.enforces:
-            yield self._entry(f"enforce.{names.GROUP}", templates, deploy, self._closed)
+        if needs.enforces:
+            yield self._entry(f"enforce.{names.GROUP}", templates, deploy, policy)
+            hooked = (names.SERVING, "revisions") in map(_target, self._hooks)
             yield self._entry(
                 f"revisions.{names.GROUP}",
-                _rule(names.SERVING, ["v1"], ["revisions"], _WRITES),
+                rule(names.SERVING, ["v1"], ["revisions"], _WRITES),
                 {"not-knative": self._by_others, "annotated": conditions.ANNOTATIONS_CHANGED},
-                self._closed,
+                _OPEN
+                if needs.native and not (hooked or needs.reads_object_labels)
+                else self._closed,
             )
+        yield from sorted(map(self._for_traffic, needs.strict), key=lambda entry: entry["name"])
         # Open, so that an admin can always repair a policy.
         yield self._entry(
             f"policies.{names.GROUP}",
-            _rule(names.GROUP, [names.VERSION], [names.PLURAL], _WRITES),
+            rule(names.GROUP, [names.VERSION], [names.PLURAL], _WRITES),
             {"spec-changed": conditions.SPEC_CHANGED},
             _OPEN,
-        ) | {"namespaceSelector": _outside(())}
+        ) | {"namespaceSelector": outside(())}
+
+    def _for_traffic(self, strict: Selector) -> Object:
+        """Open, so that a rollback works with no replica running."""
+        namespaces = outside(self._options.excluded, *strict.terms)
+        moves = {"not-knative": self._by_others, "moves-traffic": conditions.TRAFFIC_MOVED}
+        writes = rule(names.SERVING, ["v1"], [*TEMPLATED, "routes"], _WRITES)
+        entry = self._entry(f"{_digest(namespaces)}.traffic.{names.GROUP}", writes, moves, _OPEN)
+        return entry | {"namespaceSelector": namespaces, "clientConfig": self._client("/traffic")}
 
     def _for_hooks(self) -> Iterator[Object]:
         ordered = sorted(self._hooks, key=_target)
@@ -115,40 +150,44 @@ class Builder:
         self, name: str, hooks: Sequence[Hook], tests: dict[str, str], policy: str
     ) -> Object:
         versions = {hook.version or "*" for hook in hooks}
-        rule = _rule(
+        writes = rule(
             hooks[0].group,
             ["*"] if "*" in versions else versions,
             [hooks[0].resource],
             {operation for hook in hooks for operation in hook.operations},
         )
         wanted = (conditions.write_of(h.operations, h.version, h.selector) for h in hooks)
-        entry = self._entry(name, rule, tests | {"wanted": any_of(dict.fromkeys(wanted))}, policy)
+        entry = self._entry(name, writes, tests | {"wanted": any_of(dict.fromkeys(wanted))}, policy)
         # Our own namespace always: a hook on pods, say, must not keep us from starting.
-        entry["namespaceSelector"] = _outside(self._options.excluded | {self._options.namespace})
+        entry["namespaceSelector"] = outside(self._options.excluded | {self._options.namespace})
         return entry
 
     def _probe(self, path: str) -> Object:
         """Matches only a dry run on our Lease. It fails closed so that we learn why it failed."""
         leases = resources.LEASES
-        rule = _rule(leases.group, [leases.version], [leases.plural], ["UPDATE"])
-        entry = self._entry(
-            PROBE_WEBHOOK, rule, {"probe": conditions.dry_run_of(names.LEASE)}, "Fail"
-        )
+        tests = {"probe": conditions.PROBE_DRY_RUN}
+        if self._options.native_policies:
+            # The layer must be provable while the API server cannot reach us.
+            tests["not-for-the-layer"] = negated(conditions.LAYER_PROBE)
+        updates = rule(leases.group, [leases.version], [leases.plural], ["UPDATE"])
+        entry = self._entry(PROBE_WEBHOOK, updates, tests, "Fail")
         return entry | {
             "clientConfig": self._client(path),
-            "namespaceSelector": _by_name("In", [self._options.namespace]),
+            "namespaceSelector": selector(
+                Term(names.NAMESPACE_NAME, "In", frozenset([self._options.namespace]))
+            ),
             "timeoutSeconds": _PROBE_SECONDS,
         }
 
-    def _entry(self, name: str, rule: Object, tests: dict[str, str], policy: str) -> Object:
+    def _entry(self, name: str, writes: Object, tests: dict[str, str], policy: str) -> Object:
         entry = {
             "name": name,
             "admissionReviewVersions": ["v1"],
             "clientConfig": self._client(f"/{self._phase}"),
-            "rules": [rule],
+            "rules": [writes],
             "matchPolicy": "Equivalent",
             "matchConditions": [{"name": key, "expression": test} for key, test in tests.items()],
-            "namespaceSelector": _outside(self._options.excluded),
+            "namespaceSelector": outside(self._options.excluded),
             "objectSelector": {},
             "failurePolicy": policy,
             "sideEffects": "NoneOnDryRun" if self._hooks else "None",
@@ -165,27 +204,19 @@ class Builder:
         return client | {"service": service | {"port": options.webhook_service_port, "path": path}}
 
 
+def is_paused(configuration: Object | None) -> bool:
+    return bool(get(configuration, "metadata", "annotations", names.PAUSED) == "true")
+
+
+def _namespaces_of(policy: Policy) -> Selector:
+    named = frozenset(workload.partition("/")[0] for workload in policy.workloads)
+    more = [Term(names.NAMESPACE_NAME, "In", named)] if named else []
+    return Selector((*policy.namespaces.terms, *more))
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
 def _target(hook: Hook) -> tuple[str, str]:
     return hook.group, hook.resource
-
-
-def _rule(
-    group: str, versions: Iterable[str], plurals: Iterable[str], operations: Iterable[str]
-) -> Object:
-    return {
-        "apiGroups": [group],
-        "apiVersions": sorted(versions),
-        "resources": sorted(plurals),
-        "operations": sorted(operations),
-        "scope": "*",
-    }
-
-
-def _outside(namespaces: Collection[str]) -> Object:
-    return _by_name("NotIn" if namespaces else "Exists", namespaces)
-
-
-def _by_name(operator: str, namespaces: Collection[str]) -> Object:
-    """Always one term, even for all namespaces, which tells it from those that a platform adds."""
-    values = {"values": sorted(namespaces)} if namespaces else {}
-    return {"matchExpressions": [{"key": names.NAMESPACE_NAME, "operator": operator, **values}]}

@@ -45,6 +45,8 @@ class Election:
 
     async def run(self, lead: Callable[[], Coroutine[Any, Any, object]]) -> NoReturn:
         """Run `lead` for as long as this replica holds the Lease, each time that it does."""
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(until(self._fit), _DURATION)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(repeat("renewing the Lease", self._claim, every=_EVERY))
             while True:
@@ -70,8 +72,6 @@ class Election:
                 await self._cluster.replace(self._path, lease, timeout=_EVERY)
 
     async def _claim(self) -> None:
-        # A replica that cannot see the cluster lets the Lease go to one that can.
-        await until(self._fit)
         started = time.monotonic()
         lease = await self._cluster.find(self._path)
         lease = lease or await skeleton(self._cluster, self._options, LEASES, LEASE)
@@ -80,10 +80,15 @@ class Election:
         # Timed from when we saw it change, so that no two clocks need agree.
         if spec != self._seen[0]:
             self._seen = spec, time.monotonic()
+        unclaimed = time.monotonic() - self._seen[1]
         if holder and holder != self.identity:
             self._renewed = float("-inf")
-            if time.monotonic() - self._seen[1] < _DURATION:
+            if unclaimed < _DURATION:
                 return
+        # A replica that cannot see the cluster leaves the Lease to one that can. If none takes it,
+        # it leads for one short term, in which it only tells each policy that it is not Ready.
+        if not self._fit() and unclaimed < 2 * _DURATION:
+            return
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = spec | {"renewTime": now, "leaseDurationSeconds": _DURATION}
         if holder != self.identity:

@@ -77,6 +77,12 @@ def add(parser: argparse.ArgumentParser) -> None:
     flag("log-level", "LEVEL", levels, "info", "debug, info, warning or error")
 
 
+def from_environment() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="guard-defaults run")
+    add(parser)
+    return parser.parse_args([])
+
+
 def _items(text: str) -> list[str]:
     return text.replace(",", " ").split()
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import traceback
+import warnings
 from datetime import UTC, datetime
 
 _STANDARD = {*vars(logging.makeLogRecord({})), "message", "asctime"}
@@ -38,6 +39,8 @@ def configure(level: str) -> None:
     handler.setFormatter(_Formatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
+    # Kopf causes this one when a start fails, which must end in one plain line.
+    warnings.filterwarnings("ignore", "coroutine 'authenticator' was never awaited")
     logging.getLogger("guard_defaults").setLevel(level.upper())
-    # Kopf logs each refusal's text, which quotes the user's values. Our handlers log instead.
-    logging.getLogger("kopf.objects").setLevel(logging.CRITICAL + 1)
+    # Kopf logs each refusal's text, which quotes the user's values, and each retry of a call.
+    logging.getLogger("kopf").setLevel(logging.CRITICAL + 1)

@@ -1,6 +1,8 @@
-"""The settings of `guard-defaults run`. The command line holds their defaults and help."""
+"""The settings of `guard-defaults run`. `flags` holds their defaults and help."""
 
-from dataclasses import dataclass
+import argparse
+from dataclasses import dataclass, fields
+from typing import Self
 from urllib.parse import urlsplit
 
 from guard_defaults.api import names
@@ -29,6 +31,13 @@ class Options:
     hook_timeout: float
     native_policies: bool
     policy_reports: bool
+
+    @classmethod
+    def of(cls, flags: argparse.Namespace, namespace: str) -> Self:
+        """`namespace` is the pod's or the context's, for when no flag names one."""
+        given = {field.name: getattr(flags, field.name) for field in fields(cls)}
+        given["namespace"] = flags.namespace or namespace
+        return cls(**given)
 
     @property
     def excluded(self) -> frozenset[str]:

@@ -1,109 +1,122 @@
-"""One replica: what every replica runs, and what only the leader does."""
+"""One replica, from its first check to the last answered review."""
 
+import argparse
 import asyncio
+import contextlib
+import gc
+import logging
+import signal
 import socket
-from collections.abc import Coroutine, Sequence
-from typing import Any
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import Self
 
+import kopf
+
+from guard_defaults import __version__
+from guard_defaults.admission import loading
 from guard_defaults.admission.chain import Chain
 from guard_defaults.admission.loading import Named
-from guard_defaults.admission.review import Phase
 from guard_defaults.admission.server import Server
-from guard_defaults.api.names import WEBHOOK_CONFIGURATION, Object
-from guard_defaults.cluster import resources
-from guard_defaults.cluster.catalog import Catalog
+from guard_defaults.cluster import discovery, resources
 from guard_defaults.cluster.client import Cluster
-from guard_defaults.cluster.loops import repeat
-from guard_defaults.cluster.mirror import Mirror, whole
-from guard_defaults.controller.certificates import issuer
-from guard_defaults.controller.certificates.keeper import Keeper
-from guard_defaults.controller.coverage.counter import Coverage
-from guard_defaults.controller.registration.probe import Probe
-from guard_defaults.controller.registration.reconciler import Registration
-from guard_defaults.controller.runtime import definition
+from guard_defaults.cluster.loops import together, until
+from guard_defaults.controller import metrics
+from guard_defaults.controller.runtime import definition, health, leader, logs, preflight
+from guard_defaults.controller.runtime.election import Election
+from guard_defaults.controller.runtime.kinds import KindCheck
 from guard_defaults.controller.runtime.options import Options
-from guard_defaults.controller.status.knative import Knative
-from guard_defaults.controller.status.reconciler import Reporter
+from guard_defaults.controller.runtime.view import View
+
+log = logging.getLogger(__name__)
 
 
 class Replica:
     def __init__(
         self, cluster: Cluster, options: Options, links: Sequence[Named], listener: socket.socket
     ) -> None:
-        self._cluster = cluster
-        self._options = options
-        self._secret = Mirror(
-            cluster, resources.SECRETS, whole, name=options.secret, namespace=options.namespace
+        self.view = view = View(cluster, options, [link.hook for link in links if link.hook])
+        self.election = Election(cluster, options, view.is_fresh)
+        catalog = view.catalog
+        self.chain = Chain(
+            links, catalog.resolve, options.controller, options.hook_timeout, catalog.is_tokenless
         )
-        self._configurations: dict[Phase, Mirror[Object]] = {
-            "mutate": Mirror(cluster, resources.MUTATING, whole, name=WEBHOOK_CONFIGURATION),
-            "validate": Mirror(cluster, resources.VALIDATING, whole, name=WEBHOOK_CONFIGURATION),
-        }
-        self._catalog = catalog = Catalog(cluster, options.excluded)
-        self._keeper = Keeper(options.host, self._secret, [*self._configurations.values()])
-        hooks = [link.hook for link in links if link.hook]
-        self._registration = Registration(
-            cluster, options, hooks, catalog, self._keeper, self._configurations
-        )
-        self.chain = Chain(links, catalog.resolve, options.controller, options.hook_timeout)
-        self.server = Server(listener, self._keeper.context, catalog.caught_up)
+        self._server = Server(listener, self.view.keeper.context, catalog.caught_up)
+        self._resources = contextlib.AsyncExitStack()
+        self._signals: list[signal.Signals] = []
 
-    @property
-    def can_serve(self) -> bool:
-        catalog = self._catalog
-        return catalog.fresh and catalog.stored.served and self._keeper.pair is not None
+    @classmethod
+    async def start(cls, flags: argparse.Namespace) -> Self:
+        """Raises CannotRunError or ApiError for a cause that the admin can mend."""
+        logs.configure(flags.log_level)
+        async with contextlib.AsyncExitStack() as stack:
+            cluster = await stack.enter_async_context(Cluster(flags.kubeconfig, flags.context))
+            options = Options.of(flags, cluster.namespace)
+            links = loading.load(options.hooks)
+            ports = {"--webhook-port": options.webhook_port, "--health-port": options.health_port}
+            webhook_socket, health_socket = (
+                stack.enter_context(preflight.listen(options.bind, port, flag))
+                for flag, port in ports.items()
+            )
+            await preflight.check(cluster, options)
+            await definition.reconcile(cluster)
+            metrics.NATIVE.set(options.native_policies)
+            chain = [link.name for link in links]
+            log.info("starting", extra={"version": __version__, "chain": chain})
+            replica = cls(cluster, options, links, webhook_socket)
+            await stack.enter_async_context(health.serving(health_socket, replica.why_unready))
+            await discovery.wait_for(cluster, resources.POLICIES)
+            replica._resources = stack.pop_all()
+        return replica
 
-    @property
-    def can_lead(self) -> bool:
-        mirrors = self._secret, *self._configurations.values()
-        return self._catalog.fresh and all(mirror.fresh for mirror in mirrors)
+    async def close(self) -> None:
+        await self._resources.aclose()
+        log.info("stopped")
 
     def why_unready(self) -> str | None:
-        if self.server.draining:
+        if self._server.draining:
             return "shutting down"
-        if not self._catalog.fresh:
+        if not self.view.catalog.fresh:
             return "the policies and namespaces are not loaded, or are out of date"
-        if self._keeper.pair is None:
-            return f"Secret {self._options.secret} {self._keeper.problem or 'is not loaded'}"
-        if not self._keeper.trusted:
+        if self.view.keeper.pair is None:
+            return (
+                f"Secret {self.view.options.secret} {self.view.keeper.problem or 'is not loaded'}"
+            )
+        if not self.view.keeper.trusted:
             return "the webhook configurations do not trust this replica's certificate"
-        return None if self.server.serving else "starting"
+        return None if self._server.serving else "starting"
 
-    async def follow(self) -> None:
-        catalog, mirrors = self._catalog, self._configurations.values()
-        await _together(
-            *(
-                mirror.run()
-                for mirror in (catalog.stored, catalog.namespaces, self._secret, *mirrors)
-            ),
-            catalog.run(),
-            catalog.tokenless.run(),
-            self._keeper.run(),
-            self._registration.follow(),
-        )
+    async def serve(self, fn: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:
+        """Kopf's `settings.admission.server`. When this ends, or fails, Kopf stops."""
+        yield kopf.WebhookClientConfig()  # Unused, since the leader registers the webhooks.
+        # Kopf's own handlers would stop its watches and our server before we have drained.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._signals.append, number)
+        async with asyncio.TaskGroup() as tasks:
+            following = tasks.create_task(self.view.run())
+            answering = tasks.create_task(self._answer(fn))
+            leading = tasks.create_task(self.election.run(lambda: leader.lead(self.view)))
+            await until(lambda: self._signals)
+            await self._drain(leading)
+            answering.cancel()
+            await asyncio.wait([answering])
+            following.cancel()
 
-    async def lead(self) -> None:
-        cluster, options, catalog = self._cluster, self._options, self._catalog
-        probe = Probe(cluster, options, self._registration)
-        knative = Knative(cluster, options.knative_namespace)
-        coverage = Coverage(cluster, catalog, options, knative)
-        reporter = Reporter(cluster, knative, catalog, probe, coverage)
-        await _together(
-            repeat("issuing the certificate", self._issue, self._secret.changed, every=1),
-            repeat("applying the CRD", lambda: definition.reconcile(cluster), every=15),
-            self._registration.run(),
-            probe.run(),
-            coverage.run(),
-            knative.run(),
-            reporter.run(),
-        )
+    async def _answer(self, handlers: kopf.WebhookFn) -> None:
+        catalog = self.view.catalog
+        await until(lambda: catalog.fresh and catalog.stored.served and self.view.keeper.pair)
+        # What is loaded by now stays for good. Collections that walked it would pause reviews.
+        gc.freeze()
+        kinds = KindCheck(self.view.cluster, self.view.hooks, self._server.knows)
+        await together(self._server.run(handlers), kinds.run())
 
-    async def _issue(self) -> None:
-        if not self._options.tls_secret:
-            await issuer.reconcile(self._cluster, self._options, self._secret.only)
-
-
-async def _together(*loops: Coroutine[Any, Any, object]) -> None:
-    async with asyncio.TaskGroup() as tasks:
-        for loop in loops:
-            tasks.create_task(loop)
+    async def _drain(self, leading: asyncio.Task[None]) -> None:
+        """Keep answering until the Service has dropped this pod and the API server has left."""
+        log.info("draining")
+        self._server.draining = True
+        waits = self._signals[0] == signal.SIGTERM and self._server.serving
+        drained = time.monotonic() + (self.view.options.shutdown_delay if waits else 0)
+        leading.cancel()
+        await asyncio.wait([leading])
+        await self.election.release()
+        await until(lambda: time.monotonic() >= drained or len(self._signals) > 1)

@@ -7,12 +7,14 @@ from typing import NamedTuple
 from guard_defaults.api.names import Object
 from guard_defaults.api.status import MAX_CONFLICTS
 from guard_defaults.cluster.catalog import Checked, Snapshot
+from guard_defaults.controller.coverage.counter import Count
 from guard_defaults.controller.status import prerequisites
 from guard_defaults.controller.status.prerequisites import GUARD_WEBHOOK, Setup
-from guard_defaults.controller.verdict import Verdict, false, true, unknown
+from guard_defaults.policy.verdict import Verdict, false, true, unknown
 
 _LONGEST_MESSAGE = 4096
 _NOT_ACCEPTED = unknown("NotAccepted", "not checked, since the spec is invalid; see Accepted")
+_UNCHECKED = unknown("NotChecked", "the leader has not been able to check this yet")
 _ACTIVE = {
     "Default": "the defaults reach each matching workload at its next deploy",
     "Enforce": "each deploy of a matching workload gets these values, or is refused",
@@ -21,35 +23,70 @@ _ACTIVE = {
 }
 
 
+OUT_OF_DATE = false(
+    "OutOfDate", "no replica has a current copy of the cluster to answer with; see their logs"
+)
+STATUS_FAILED = Count(None, false("CountFailed", "the counts are stale; see the leader's log"))
+
+
 class Facts(NamedTuple):
     """What the leader knows that is the same for every policy."""
 
     snapshot: Snapshot
     webhooks: Verdict
-    setup: Setup
-    has_knative: bool
+    layer: Verdict | None
+    """None where nothing is known, as for the set-up."""
+    setup: Setup | None
+    has_knative: bool = True
+
+    @property
+    def outage_safe(self) -> Verdict | None:
+        """The layer helps only once the webhooks have been opened for it."""
+        unwritten = self.webhooks.reason in ("Paused", "RegistrationFailed")
+        return (
+            self.webhooks
+            if unwritten and self.layer and self.layer.status == "True"
+            else self.layer
+        )
 
 
-def status_for(
-    checked: Checked, facts: Facts, coverage: Object | None, previous: Object, now: str
-) -> Object:
+def status_for(checked: Checked, facts: Facts, count: Count, previous: Object, now: str) -> Object:
     policy, generation = checked.policy, checked.identity[1]
     ties = facts.snapshot.policies.ties_lost_by(policy) if policy else ()
     conflicts = [{"key": key, "lostTo": to.name} for key, to in islice(ties, MAX_CONFLICTS)]
+    before = {condition["type"]: condition for condition in previous.get("conditions") or ()}
+    # What was said of an earlier spec says nothing of this one.
+    same_spec = previous.get("observedGeneration") == generation
+
+    def as_before(kind: str) -> Verdict:
+        known = before.get(kind) if same_spec else None
+        return Verdict(known["status"], known["reason"], known["message"]) if known else _UNCHECKED
+
     verdicts = {
         "Accepted": _accepted(checked, conflicts),
         "RequirementsMet": _requirements(checked, facts.snapshot),
         "WebhooksReady": _webhooks(facts),
     }
     failing = next((verdict for verdict in verdicts.values() if verdict.status != "True"), None)
-    ready = failing or true("Active", _ACTIVE[policy.mode] if policy else "")
-    set_up = prerequisites.verdict(policy, facts.setup) if policy else _NOT_ACCEPTED
-    verdicts |= {"PrerequisitesMet": set_up, "Ready": ready}
-
-    before = {condition["type"]: condition for condition in previous.get("conditions") or ()}
+    ready = _ready(checked, facts.snapshot, failing)
+    set_up = _NOT_ACCEPTED
+    if policy:
+        set_up = (
+            prerequisites.verdict(policy, facts.setup)
+            if facts.setup
+            else as_before("PrerequisitesMet")
+        )
+    verdicts |= {
+        "PrerequisitesMet": set_up,
+        "OutageSafe": facts.outage_safe or as_before("OutageSafe"),
+        "Counted": count.verdict,
+        "Ready": ready,
+    }
+    stale = [count.verdict] if count.verdict.status == "False" else []
+    urgent = next((each for each in (ready, set_up, *stale) if each.status != "True"), ready)
     status = {
         "observedGeneration": generation,
-        "reason": ready.reason if failing or set_up.status == "True" else set_up.reason,
+        "reason": urgent.reason,
         "conditions": [
             {
                 "type": kind,
@@ -64,10 +101,21 @@ def status_for(
             for kind, verdict in verdicts.items()
         ],
         "annotations": policy and policy.stands_for,
-        "coverage": coverage or previous.get("coverage"),
+        "coverage": count.coverage or (previous.get("coverage") if same_spec else None),
         "conflicts": conflicts,
     }
     return {field: value for field, value in status.items() if value}
+
+
+def _ready(checked: Checked, snapshot: Snapshot, failing: Verdict | None) -> Verdict:
+    spec = checked.report.spec
+    if spec and checked.name in snapshot.expired:
+        return false(
+            "Expired", f"stopped applying at {spec.expires}; delete it, or set a later time"
+        )
+    if failing or not spec:
+        return failing or _NOT_ACCEPTED
+    return true("Active", _ACTIVE[spec.mode] + (f", until {spec.expires}" if spec.expires else ""))
 
 
 def _joined(parts: Iterable[object]) -> str:
@@ -106,7 +154,7 @@ def _webhooks(facts: Facts) -> Verdict:
     notes = [facts.webhooks.message]
     if not facts.has_knative:
         notes.append("Knative Serving is not installed; the policy applies as soon as it is")
-    if facts.setup.has_guard_webhook:
+    if facts.setup and facts.setup.has_guard_webhook:
         notes.append(
             f"Security-Guard's own webhook, {GUARD_WEBHOOK}, is registered too and overwrites "
             "template annotations: delete that MutatingWebhookConfiguration"

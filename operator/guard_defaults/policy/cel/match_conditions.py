@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from guard_defaults.api.names import ROLLOUT
+from guard_defaults.api.names import LEASE, PROBE, ROLLOUT
 from guard_defaults.policy.cel.syntax import all_of, any_of, literal, selects
 from guard_defaults.policy.selectors import Selector
 
@@ -19,16 +19,20 @@ _ROLLOUT = f"?metadata.?annotations[?{literal(ROLLOUT)}].orValue('')"
 
 ROLLOUT_REQUESTED = f"object.{_ROLLOUT} != '' && {_differs(_ROLLOUT)}"
 MAY_DEPLOY = _created_or(f"{_differs('?spec.?template')} || ({ROLLOUT_REQUESTED})")
+TEMPLATE_CHANGED = _created_or(_differs("?spec.?template"))
+TRAFFIC_MOVED = _created_or(
+    f"{_differs('?spec.?traffic')} || {_differs('?spec.?template.?metadata.?name')}"
+)
 ANNOTATIONS_CHANGED = _created_or(_differs("?metadata.?annotations"))
 SPEC_CHANGED = _created_or(_differs("?spec"))
+
+# The leader proves each kind of registration by a dry run on its Lease, and marks the layer's.
+PROBE_DRY_RUN = f"request.?dryRun.orValue(false) && request.name == {literal(LEASE)}"
+LAYER_PROBE = f"{PROBE_DRY_RUN} && object.metadata.?annotations[?{literal(PROBE)}].hasValue()"
 
 
 def by_user(name: str) -> str:
     return f"request.userInfo.?username.orValue('') == {literal(name)}"
-
-
-def dry_run_of(name: str) -> str:
-    return f"request.?dryRun.orValue(false) && request.name == {literal(name)}"
 
 
 def write_of(operations: Iterable[str], version: str | None, selector: Selector) -> str:

@@ -1,0 +1,84 @@
+"""A copy of a kind that Kopf watches.
+
+Kopf's events tell when to look, but not that none was lost. So a LIST is what proves the copy.
+"""
+
+import time
+from http import HTTPStatus
+from typing import NoReturn
+
+from guard_defaults.api.names import Object
+from guard_defaults.cluster.client import ApiError, Cluster
+from guard_defaults.cluster.loops import Signal, repeat
+from guard_defaults.cluster.mirror import STALE_SECONDS, whole
+from guard_defaults.cluster.resources import Resource
+
+_EVERY_SECONDS = 5
+
+
+class Polled:
+    """`items` holds a cluster-scoped kind's objects by name."""
+
+    def __init__(self, cluster: Cluster, resource: Resource, name: str | None = None) -> None:
+        self.resource = resource
+        self.items: dict[str, Object] = {}
+        self.changed = Signal()
+        self.served = False
+        self.loaded = False
+        self.live = False
+        """Whether the last list succeeded."""
+        self._cluster = cluster
+        self._query = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        self._woken = Signal()
+        self._listed = float("-inf")
+
+    @property
+    def fresh(self) -> bool:
+        return time.monotonic() - self._listed < STALE_SECONDS
+
+    @property
+    def only(self) -> Object | None:
+        return next(iter(self.items.values()), None)
+
+    def saw(self, change: str | None, obj: Object) -> None:
+        """Take an event from Kopf. A new status is stored as it is, and needs no list."""
+        known = self.items.get(obj["metadata"]["name"])
+        if (
+            change == "MODIFIED"
+            and known
+            and "status" in obj
+            and identity_of(known) == identity_of(obj)
+        ):
+            self.put(obj)
+        else:
+            self._woken.notify()
+
+    def put(self, obj: Object) -> None:
+        """Store a later status of an object, such as the answer to our own write."""
+        known = self.items.get(obj["metadata"]["name"])
+        if known and identity_of(known) == identity_of(obj):
+            self.items[obj["metadata"]["name"]] = whole(obj)
+            self.changed.notify()
+
+    async def run(self) -> NoReturn:
+        name = f"listing {self.resource.plural}"
+        await repeat(name, self._list, self._woken, every=_EVERY_SECONDS)
+
+    async def _list(self) -> None:
+        started, served = time.monotonic(), True
+        try:
+            listed = self._cluster.items(self.resource.path(), self._query)
+            items = {obj["metadata"]["name"]: whole(obj) async for obj in listed}
+        except ApiError as error:
+            self.live = False
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+            items, served = {}, False
+        self._listed, self.live = started, True
+        if (items, served, True) != (self.items, self.served, self.loaded):
+            self.items, self.served, self.loaded = items, served, True
+            self.changed.notify()
+
+
+def identity_of(obj: Object) -> tuple[str | None, int | None]:
+    return obj["metadata"].get("uid"), obj["metadata"].get("generation")

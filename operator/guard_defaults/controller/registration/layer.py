@@ -1,0 +1,200 @@
+"""The leader's reconciler of the native layer, and the proof that it is in effect.
+
+The webhooks fail open only while `holds` is true, and the layer is deleted only once they are
+known to be closed. So at no step are both open.
+"""
+
+import asyncio
+import contextlib
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from http import HTTPStatus
+from typing import NamedTuple
+
+from guard_defaults.api import names
+from guard_defaults.api.names import Object
+from guard_defaults.cluster import resources
+from guard_defaults.cluster.client import ApiError
+from guard_defaults.cluster.loops import Signal, repeat, together, until
+from guard_defaults.cluster.mirror import Mirror, whole
+from guard_defaults.controller.registration import outage
+from guard_defaults.controller.registration.managed import Managed
+from guard_defaults.controller.runtime.view import View
+from guard_defaults.policy.cel.native import Compiled, Target, TooLargeError, compile_layer
+from guard_defaults.policy.policies import PolicySet
+from guard_defaults.policy.verdict import Verdict
+
+# The API server takes a change in within a second, and then compiles it.
+_PATIENCE_SECONDS = 6
+_PROOF_SECONDS = 5
+_MARK = {"metadata": {"annotations": {names.PROBE: "layer"}}}
+
+log = logging.getLogger(__name__)
+
+
+class State(NamedTuple):
+    policies: PolicySet
+    holds: bool
+    verdict: Verdict
+    """OutageSafe, once the webhooks have followed."""
+
+
+class Layer:
+    def __init__(self, view: View, webhooks_closed: Callable[[], bool]) -> None:
+        self.state: State | None = None
+        self.changed = Signal()
+        self._view = view
+        self._webhooks_closed = webhooks_closed
+        self._compiled: tuple[PolicySet, Target, Compiled | Verdict] | None = None
+        self._proven: tuple[str, float] = "", 0
+        self._unproven_since = 0.0
+        self._may_exist = True
+        # The owner is a role that older charts lack, so a rollback collects the layer too.
+        role = view.options.owner_cluster_role
+        options = replace(view.options, owner_cluster_role=role and f"{role}-native")
+        self._objects = [
+            Managed(
+                view.cluster,
+                options,
+                Mirror(view.cluster, each, whole, name=names.APP),
+                names.APP,
+                "spec",
+            )
+            for each in resources.NATIVE
+        ]
+
+    @property
+    def holds(self) -> bool:
+        return self.state is not None and self.state.holds
+
+    async def run(self) -> None:
+        enabled = self._view.options.native_policies
+        copies = [each.copy for each in self._objects if enabled]
+        signals = *self._view.signals, *(copy.changed for copy in copies)
+        reconciler = repeat("writing the native layer", self._reconcile, *signals, every=1)
+        await together(*(copy.run() for copy in copies), reconciler)
+
+    async def _reconcile(self) -> None:
+        view, policies = self._view, self._view.catalog.snapshot.policies
+        if not view.is_fresh():
+            return
+        try:
+            if self.state is None:
+                await self._look_around()
+            wanted = outage.obstacle(view) or await self._compile(policies)
+            if isinstance(wanted, Compiled):
+                await self._install(policies, wanted)
+                return
+            self._publish(policies, wanted)
+            if self._may_exist and (outage.is_lifted(view) or self._webhooks_closed()):
+                await self._remove()
+        except ApiError as error:
+            if error.status != HTTPStatus.CONFLICT:
+                self._publish(policies, outage.failed(error, view.options))
+            # A layer that cannot follow the policies would refuse what they now allow.
+            if error.status in outage.LASTING and self._webhooks_closed():
+                await self._remove()
+            raise
+
+    async def _look_around(self) -> None:
+        await self._view.note_closed()
+        if await self._find(self._objects[0]):
+            self._view.mark_reached()
+        if self._view.options.native_policies:
+            with contextlib.suppress(TimeoutError):
+                loaded = until(lambda: all(each.copy.loaded for each in self._objects))
+                await asyncio.wait_for(loaded, 2)
+
+    async def _compile(self, policies: PolicySet) -> Compiled | Verdict:
+        target = outage.target(self._view)
+        if not self._compiled or self._compiled[:2] != (policies, target):
+            try:
+                compiled: Compiled | Verdict = await asyncio.to_thread(
+                    compile_layer, policies, target
+                )
+            except TooLargeError as error:
+                compiled = outage.too_large(error)
+            self._compiled = policies, target, compiled
+        return self._compiled[2]
+
+    async def _install(self, policies: PolicySet, compiled: Compiled) -> None:
+        self._may_exist = True
+        wanted = self._wanted(compiled)
+        lost = not all(each.is_intact and each.copy.fresh for each in wanted)
+        if lost and self.state:
+            self._publish(policies, outage.NOT_PROVEN)
+        digest, proven_at = self._proven
+        recent = time.monotonic() - proven_at < _PROOF_SECONDS
+        if (
+            self.state
+            and self.state[:2] == (policies, True)
+            and digest == compiled.digest
+            and recent
+        ):
+            return
+        for each, spec in wanted.items():
+            await each.write(spec)
+        fills = len(wanted) > 2
+        if not compiled.mutating:
+            await self._remove(self._objects[2:])
+
+        expected = f"{compiled.digest} " + (f"filled-{compiled.digest}" if fills else "layer")
+        self._unproven_since = self._unproven_since or time.monotonic()
+        while not await self._probe(expected):
+            # After our own change the layer before it is in effect, so the webhooks stay open.
+            overdue = time.monotonic() - self._unproven_since > _PATIENCE_SECONDS
+            if overdue or not self.holds:
+                self._publish(policies, outage.NOT_PROVEN)
+            if overdue or policies is not self._view.catalog.snapshot.policies:
+                return
+            await asyncio.sleep(0.1)
+        self._unproven_since = 0
+        self._proven = compiled.digest, time.monotonic()
+        self._publish(policies, outage.proven(self._view, policies, fills), holds=True)
+
+    def _wanted(self, compiled: Compiled) -> dict[Managed, Object]:
+        policy, binding, *mutating = self._objects
+        bound = {"policyName": names.APP}
+        action = "Deny" if self._view.options.failure_policy == "Fail" else "Warn"
+        wanted = {policy: compiled.validating, binding: bound | {"validationActions": [action]}}
+        # The newest version that the cluster serves now, if any.
+        for policy, binding in zip(mutating[::2], mutating[1::2], strict=True):
+            if compiled.mutating and policy.copy.served and binding.copy.served:
+                return wanted | {policy: compiled.mutating, binding: bound}
+        return wanted
+
+    async def _probe(self, expected: str) -> bool:
+        """The validating policy refuses a marked dry run on our Lease, and says what it is."""
+        path = resources.LEASES.path(names.LEASE, self._view.options.namespace)
+        try:
+            return any(
+                expected in said
+                for said in await self._view.cluster.warnings_of_dry_run(path, _MARK)
+            )
+        except ApiError as error:
+            if error.status == 0:
+                raise
+            return expected in str(error)
+
+    async def _find(self, managed: Managed) -> Object | None:
+        try:
+            return await self._view.cluster.find(managed.copy.resource.path(names.APP))
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            return None  # Roles that give no right to the layer have never made one.
+
+    async def _remove(self, objects: list[Managed] | None = None) -> None:
+        """Each binding goes before its policy."""
+        for each in reversed(objects or self._objects):
+            if (each.stored or not objects) and await self._find(each):
+                await self._view.cluster.delete(each.copy.resource.path(names.APP))
+                log.info("deleted %s", each.title)
+        self._may_exist = bool(objects)
+
+    def _publish(self, policies: PolicySet, verdict: Verdict, holds: bool = False) -> None:
+        if (state := State(policies, holds, verdict)) != self.state:
+            self.state = state
+            self.changed.notify()

@@ -1,0 +1,96 @@
+"""What the native layer should be, and what an outage would do with it or without. No I/O."""
+
+from http import HTTPStatus
+
+from guard_defaults.admission.review import is_templated
+from guard_defaults.api import names
+from guard_defaults.cluster.client import ApiError
+from guard_defaults.controller.registration import platforms
+from guard_defaults.controller.registration.webhooks import is_paused
+from guard_defaults.controller.runtime.options import Options
+from guard_defaults.controller.runtime.view import View
+from guard_defaults.policy.cel.native import Target, TooLargeError
+from guard_defaults.policy.matching import outside
+from guard_defaults.policy.policies import PolicySet
+from guard_defaults.policy.selectors import Selector
+from guard_defaults.policy.verdict import Verdict, false, true
+from guard_defaults.policy.workloads import get
+
+LASTING = (
+    HTTPStatus.FORBIDDEN,
+    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+    HTTPStatus.UNPROCESSABLE_ENTITY,
+)
+
+_MEANWHILE = "so with no replica running, the webhooks' failure policy decides each deploy"
+NOT_PROVEN = false("NotProven", f"the native layer is not yet seen in effect, {_MEANWHILE}")
+
+
+def obstacle(view: View) -> Verdict | None:
+    """Why there should be no layer now."""
+    if not view.options.native_policies:
+        return _switched_off(view.options)
+    if is_lifted(view):
+        return false("Paused", "the webhooks are paused and empty, so the native layer is lifted")
+    # An install that never comes up must block nothing.
+    return None if view.reached else NOT_PROVEN
+
+
+def is_lifted(view: View) -> bool:
+    stored = [each.only for each in view.configurations.values()]
+    return any(is_paused(each) and not get(each, "webhooks") for each in stored)
+
+
+def target(view: View) -> Target:
+    options = view.options
+    entries = get(view.configurations["mutate"].only, "webhooks") or ()
+    stored = next((entry for entry in entries if entry["name"] == names.DEFAULTS_WEBHOOK), None)
+    theirs = platforms.added({"namespaceSelector": outside(options.excluded)}, stored)
+    return Target(
+        namespace=options.namespace,
+        excluded=options.excluded,
+        controller=options.controller,
+        reviewed=Selector(tuple(sorted(theirs, key=str))),
+        refuses=options.failure_policy == "Fail",
+        only_enforce=any(h.mutates and is_templated(h.group, h.resource) for h in view.hooks),
+    )
+
+
+def proven(view: View, policies: PolicySet, fills: bool) -> Verdict:
+    if view.options.failure_policy != "Fail":
+        does = "fills in a create, and warns of" if fills else "warns of"
+        message = f"with no replica running, the API server {does} what it would refuse under Fail"
+        return false("FailsOpen", f"webhook.failurePolicy is Ignore: {message}")
+    if any(is_templated(hook.group, hook.resource) for hook in view.hooks):
+        message = "a hook runs on Services or Configurations, so with no replica running their"
+        return false("Hooks", f"{message} deploys are refused")
+    does = "fills in a create that lacks one" if fills else "refuses one that lacks any"
+    message = (
+        f"with no replica running, the API server admits a deploy that has its values, {does}, "
+        "and refuses a violation of Enforce"
+    )
+    if policies.enforces and policies.object_keys:
+        message += "; users' writes to Revisions fail, since a policy has an objectSelector"
+    if view.hooks:
+        message += "; writes that a hook is for may fail"
+    return true("Filling" if fills else "Refusing", message)
+
+
+def too_large(error: TooLargeError) -> Verdict:
+    return false("TooLarge", f"{error}, {_MEANWHILE}; merge or shorten policies")
+
+
+def failed(error: ApiError, options: Options) -> Verdict:
+    if not options.native_policies:
+        return _switched_off(options)
+    message = f"cannot write the native layer, {_MEANWHILE}; check the operator's RBAC"
+    return false("RegistrationFailed", f"{message}: {str(error)[:500]}")
+
+
+def _switched_off(options: Options) -> Verdict:
+    fate = "is refused" if options.failure_policy == "Fail" else "passes unchecked"
+    return false(
+        "SwitchedOff",
+        f"with no replica running, every deploy {fate} while a Default or Enforce policy exists; "
+        "set the chart's nativePolicies.enabled",
+    )

@@ -1,0 +1,23 @@
+"""The changes of status that are worth an Event."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+_ANNOUNCED = ("Ready", "PrerequisitesMet", "OutageSafe")
+_QUIET = ("NotNeeded", "NotAccepted", "NotChecked", "SwitchedOff", "NotProven")
+
+
+class News(NamedTuple):
+    type: str
+    reason: str
+    message: str
+
+
+def news(before: Mapping[str, Any], after: Mapping[str, Any]) -> Iterator[News]:
+    """Ready speaks for the three conditions that it sums up."""
+    known = {(c["type"], c["status"], c["reason"]) for c in before.get("conditions") or ()}
+    for condition in after.get("conditions") or ():
+        kind, status, reason = condition["type"], condition["status"], condition["reason"]
+        if kind in _ANNOUNCED and reason not in _QUIET and (kind, status, reason) not in known:
+            severity = "Normal" if status == "True" else "Warning"
+            yield News(severity, reason, f"{kind} is {status}: {condition['message']}")

@@ -1,0 +1,160 @@
+"""The policies as constant CEL variables, which the programs beside this file read.
+
+All of an admin's text reaches the native layer here, as literals in these tables.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from guard_defaults.api import qpoptions
+from guard_defaults.api.names import POD_INFO
+from guard_defaults.policy import record
+from guard_defaults.policy.cel.syntax import literal
+from guard_defaults.policy.policies import NAME_LABEL, Policy
+from guard_defaults.policy.selectors import Term
+
+# The API server type-checks a long expression slowly, well before it refuses one.
+_CHUNK = 50_000
+_INDEXED_LABELS = 8
+_INDEXED_VALUES = 16
+
+
+def tables(policies: Sequence[Policy], for_filling: bool) -> dict[str, str]:
+    """`policies`, `entries` and `candidates`, for policies that are sorted by rank."""
+    holders = Counter(key for policy in policies for key in policy.annotations)
+    rows: list[str] = []
+    entries: list[str] = []
+    above: set[str] = set()
+    for rank, policy in enumerate(policies):
+        first = len(entries)
+        entries += (literal(entry) for entry in _entries(policy, first, for_filling))
+        own = [
+            {"id": str(first + number)} | ({"contested": key} if key in above else {})
+            for number, key in enumerate(policy.annotations)
+        ]
+        row = _mixed(
+            name=literal(policy.name),
+            rank=str(rank),
+            exempt=literal(policy.mode == "Exempt"),
+            terms=f"[{','.join(_term(*each) for each in _terms(policy))}]",
+            entries=literal(own),
+            shared=literal({key: True for key in policy.annotations if holders[key] > 1}),
+            strict=literal([*policy.activations] if policy.strict else []),
+            contact=literal(policy.signed("")),
+        )
+        rows.append(row)
+        above |= policy.annotations.keys()
+    chunked = dict([*_chunked("policies", rows), *_chunked("entries", entries)])
+    return chunked | {"candidates": _candidates(policies)}
+
+
+def worst_contest(policies: Sequence[Policy]) -> int:
+    """How many times the program may have to ask whether a policy sets a key."""
+    seen: Counter[str] = Counter()
+    steps = 0
+    for policy in policies:
+        steps += sum(len(policies) - seen[key] + 1 for key in policy.annotations if seen[key])
+        seen.update(policy.annotations.keys())
+    return steps
+
+
+def _entries(policy: Policy, first: int, for_filling: bool) -> Iterator[dict[str, str]]:
+    """One for each key, and then one for the pod info that comes with an activation."""
+    for key, value in policy.stands_for.items():
+        entry = {"key": key, "value": value, "by": policy.name}
+        if key in policy.activations:
+            entry["podInfo"] = str(first + len(policy.annotations))
+        if policy.mode == "Enforce":
+            entry["enforced"] = "" if for_filling else _same_value(key, value)
+        if for_filling:
+            entry["recorded"] = f"{json.dumps(key)}:{json.dumps(record.fingerprint(value))}"
+        yield entry
+
+
+def _same_value(key: str, value: str) -> str:
+    """A pattern for the values, in ASCII lower case, that are read as this one. Or none."""
+    if key == POD_INFO:
+        return f"^{value}$"
+    if not key.startswith(qpoptions.PREFIX):
+        return ""
+    return f"^{''.join(map(_any_case, qpoptions.as_read(value)))}(=|$)"
+
+
+def _any_case(char: str) -> str:
+    if capitals := _foreign_capitals().get(char):
+        return f"[{char}{capitals}]"
+    return char if char.isalnum() else f"\\x{{{ord(char):x}}}"
+
+
+@cache
+def _foreign_capitals() -> dict[str, str]:
+    """CEL lower-cases only ASCII, and an extension lower-cases all of Unicode."""
+    capitals: dict[str, str] = {}
+    for char in map(chr, range(0x80, 0x1F000)):
+        if (lower := qpoptions.lower(char)) != char:
+            capitals[lower] = capitals.get(lower, "") + char
+    return capitals
+
+
+def _terms(policy: Policy) -> list[tuple[str, Term]]:
+    """Each with the member of `variables.labels` that it reads."""
+    own = [("name" if t.key == NAME_LABEL else "own", t) for t in policy.named_objects.terms]
+    return [("namespace", term) for term in policy.namespaces.terms] + own
+
+
+def _term(of: str, term: Term) -> str:
+    return _mixed(
+        of=literal(of),
+        key=literal(term.key),
+        values=literal(sorted(term.values)),
+        holds=literal(term.operator in ("In", "Exists")),
+    )
+
+
+def _candidates(policies: Sequence[Policy]) -> str:
+    """The ranks of the policies that could match. Most others then cost a write nothing."""
+    options = [
+        {
+            (of, term.key): term.values
+            for of, term in _terms(policy)
+            if term.operator == "In" and len(term.values) <= _INDEXED_VALUES
+        }
+        for policy in policies
+    ]
+    common = Counter(label for each in options for label in each).most_common(_INDEXED_LABELS)
+    indexes: dict[tuple[str, str], dict[str, list[int]]] = {label: {} for label, _ in common}
+    always = []
+    for rank, each in enumerate(options):
+        if label := next((label for label in indexes if label in each), None):
+            for value in sorted(each[label]):
+                indexes[label].setdefault(value, []).append(rank)
+        else:
+            always.append(rank)
+    lookups = [
+        f"{literal(index)}[?variables.labels[{literal(of)}][?{literal(key)}].orValue('?')]"
+        ".orValue([])"
+        for (of, key), index in indexes.items()
+        if index
+    ]
+    return " + ".join([literal(always), *lookups])
+
+
+def _mixed(**fields: str) -> str:
+    """A map whose values differ in type, which a CEL literal allows only if each is `dyn`."""
+    return "{" + ",".join(f"{literal(name)}:dyn({value})" for name, value in fields.items()) + "}"
+
+
+def _chunked(name: str, items: Sequence[str]) -> Iterator[tuple[str, str]]:
+    chunks: list[list[str]] = [[]]
+    size = 0
+    for item in items:
+        if chunks[-1] and size + len(item) > _CHUNK:
+            chunks.append([])
+            size = 0
+        chunks[-1].append(item)
+        size += len(item) + 1
+    lists = [f"[{','.join(chunk)}]" for chunk in chunks]
+    yield from ((f"{name}{number}", text) for number, text in enumerate(lists[1:]))
+    yield name, " + ".join([lists[0], *(f"variables.{name}{n}" for n in range(len(lists) - 1))])

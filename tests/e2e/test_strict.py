@@ -1,0 +1,144 @@
+"""Strict policies, exceptions, and tenants' worst objects, on the real API server."""
+
+import json
+import re
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from tests.support import chart_docs
+from tests.support.api import Refused, ref
+from tests.support.objects import (
+    ACTIVATE,
+    CONTROLLER,
+    GUARDED,
+    URL,
+    conditions,
+    owned,
+    revision,
+    service,
+    values,
+)
+from tests.support.sandbox import metric, stopped
+from tests.support.waiting import eventually
+
+ON = {"guard": {"enabled": True}}
+STRICT = ON | {"mode": "Enforce", "strict": True, "contact": "sec@example.com"}
+
+
+def traffic(**shares):
+    targets = [{"revisionName": f"hello-{n}", "percent": share} for n, share in shares.items()]
+    return {"spec": {"traffic": targets}}
+
+
+@pytest.fixture
+def hello(cluster, namespace):
+    """A Service from before the policy, with a third of its traffic on an unguarded Revision."""
+    controller = cluster.client(CONTROLLER)
+    for name, own in (("old", {}), ("new", GUARDED)):
+        made = revision(f"hello-{name}", namespace, annotations=own)
+        controller.create(owned(made, "Configuration"))
+    return cluster.api.patch(
+        cluster.api.create(service("hello", namespace)), traffic(old=30, new=70)
+    )
+
+
+def test_strict_refuses_more_traffic_for_an_unguarded_revision_until_exempted(cluster, hello):
+    api, namespace = cluster.api, hello["metadata"]["namespace"]
+    cluster.set_policy(**STRICT)
+    api.patch(hello, traffic(old=20, new=80))
+    route = ref("Route", "side", namespace, "serving.knative.dev/v1") | traffic(old=100)
+    for write, *arguments in (
+        (api.create, route),
+        (api.patch, hello, service("hello", namespace, revision="hello-old")),
+        (api.patch, hello, traffic(old=100)),
+    ):
+        with pytest.raises(Refused, match=r"403.*is strict.*hello-old.*sec@example.com") as refused:
+            write(*arguments)
+    with pytest.raises(Refused, match=f'no policy sets "{URL}"'):
+        cluster.defaults(annotations={URL: "http://mine"})
+
+    chart_docs.run(cluster, re.search("echo .*", refused.value.message)[0])
+    cluster.wait_for(f"back.{namespace}.hello", "Ready", "True")
+    api.patch(hello, traffic(old=100))
+
+
+def test_strict_only_warns_under_audit_and_fails_open(cluster, operator, hello):
+    cluster.set_policy(**STRICT | {"mode": "Audit"})
+    cluster.api.patch(hello, traffic(old=50, new=50))
+    assert "(Audit) would refuse more traffic to Revision hello-old" in cluster.api.warnings
+    cluster.set_policy(**STRICT)
+    with stopped(operator):
+        cluster.api.patch(hello, traffic(old=100))
+
+
+def test_a_traffic_shift_outside_a_strict_policys_namespaces_is_no_call(cluster, operator, hello):
+    cluster.set_policy(**STRICT, namespaceSelector={"matchLabels": {"env": "production"}})
+    before = metric(operator, "guard_defaults_reviews_total")
+    cluster.api.patch(hello, traffic(old=100))
+    assert metric(operator, "guard_defaults_reviews_total") == before
+
+
+def test_an_exemption_frees_one_name_and_ends_by_itself(cluster, operator, namespace):
+    def opt_out(name):
+        return service(name, namespace, annotations={ACTIVATE: "disable"})
+
+    cluster.set_policy(**ON, mode="Enforce", workloads=[f"{namespace}/cart", f"{namespace}/copy"])
+    end = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=12)
+    expires = f"{end:%Y-%m-%dT%H:%M:%SZ}"
+    spec = {"mode": "Exempt", "workloads": [f"{namespace}/cart"], "expires": expires}
+    cluster.set_policy("cart", **spec)
+    stored = cluster.api.create(opt_out("cart"))
+    with pytest.raises(Refused, match="enforces"):
+        cluster.api.create(opt_out("copy"))
+    assert expires in cluster.kubectl("get", "gd", "cart")
+    name = "guard_defaults_policy_expiry_timestamp_seconds"
+    eventually(lambda: metric(operator, name, policy="cart") == end.timestamp())
+
+    expired = cluster.wait_for("cart", "Ready", "False", "Expired")
+    assert datetime.fromisoformat(conditions(expired)["Ready"]["lastTransitionTime"]) >= end
+    with pytest.raises(Refused, match="enforces"):
+        cluster.api.patch(stored, service("cart", namespace, image="app:2"))
+    assert cluster.api.get(stored) == stored
+    policy = ref("GuardDefaults", "cluster")
+    eventually(lambda: cluster.api.get(policy)["status"]["coverage"]["violating"] == 1)
+    eventually(
+        lambda: "Expired" in [event["reason"] for event in cluster.api.list("Event", "default")]
+    )
+
+
+def test_a_deploy_whose_service_account_gives_no_token_is_warned(cluster, namespace):
+    cluster.set_policy(**ON)
+    account = ref("ServiceAccount", "default", namespace)
+    cluster.api.create(account | {"automountServiceAccountToken": False})
+    eventually(
+        lambda: cluster.defaults(namespace) and 'ServiceAccount "default"' in cluster.api.warnings
+    )
+    for quiet in ({"serviceAccountName": "other"}, {"annotations": {ACTIVATE: "disable"}}):
+        cluster.defaults(namespace, **quiet)
+        assert cluster.api.warnings == ""
+
+
+def test_a_review_too_deep_or_large_to_read_is_refused_even_under_ignore(cluster, operator):
+    operator.process.stop()
+    lenient = cluster.operator("--failure-policy=Ignore")
+    cluster.set_policy(**ON)
+    deep = json.loads('{"a":' * 700 + "1" + "}" * 700)
+    too_deep, too_large = service(), service()
+    too_deep["spec"]["template"]["metadata"] = {"creationTimestamp": deep}
+    too_large["spec"]["template"]["spec"]["containers"][0]["args"] = ["<" * 1_500_000]
+    for obj, cause in ((too_deep, "nested"), (too_large, "8 MiB")):
+        with pytest.raises(Refused, match=f"denied the request.*{cause}"):
+            cluster.api.create(obj, dryRun="All")
+
+    # Of managedFields only the top is read, so any depth will do there.
+    stored = cluster.api.create(service("deep"))
+    fields = json.loads('{"f:a":' * 700 + "{}" + "}" * 700)
+    cluster.api.patch(
+        stored, [{"op": "add", "path": "/metadata/managedFields/0/fieldsV1", "value": fields}]
+    )
+    deployed = cluster.api.replace(
+        cluster.api.get(stored) | {"spec": service(image="app:2")["spec"]}
+    )
+    assert values(deployed) == GUARDED
+    lenient.process.stop()
