@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
@@ -14,8 +15,17 @@ from tests.support import chart_docs, guard_service
 from tests.support.api import Refused, ref
 from tests.support.chart import CONFIGURATIONS, CRD, Release
 from tests.support.chart_render import EVERY_OPTION
-from tests.support.objects import ACTIVATE, GUARDED, ROOT, conditions, service
-from tests.support.prometheus import ALERTS, PANELS
+from tests.support.objects import (
+    ACTIVATE,
+    CONTROLLER,
+    GUARDED,
+    ROOT,
+    conditions,
+    owned,
+    revision,
+    service,
+)
+from tests.support.prometheus import ALERTS, PANELS, Prometheus
 from tests.support.sandbox import Sandbox, log_of
 from tests.support.waiting import eventually
 
@@ -253,6 +263,49 @@ def test_the_alerts_and_the_manual_name_the_metrics_that_are_served(release):
         names = re.findall(r"(guard_defaults_\w+?)(?:_bucket)?\b", query)
         assert names
         assert set(names) <= served
+
+
+@pytest.mark.usefixtures("guard_address")
+def test_a_prometheus_that_scrapes_the_operator_fills_the_dashboard_and_alerts(
+    sandbox, release, tmp_path
+):
+    api, namespace = sandbox.api, sandbox.namespace()
+    # The template has Guard, but the requests still go to a Revision from before the policy.
+    api.create(service(namespace=namespace))
+    api.create(ref("ServiceAccount", "default", namespace))
+    old = revision(namespace=namespace, labels={"serving.knative.dev/configuration": "hello"})
+    sandbox.client(CONTROLLER).create(owned(old, "Configuration"))
+    route = api.create(ref("Route", "hello", namespace, "serving.knative.dev/v1") | {"spec": {}})
+    traffic = [{"revisionName": "hello-00001", "percent": 100}]
+    api.replace(route | {"status": {"traffic": traffic}}, "/status")
+    tomorrow = f"{datetime.now(UTC) + timedelta(days=1):%Y-%m-%dT%H:%M:%SZ}"
+    exemption = sandbox.set_policy("short", mode="Exempt", workloads=["a/b"], expires=tomorrow)
+
+    with Prometheus(tmp_path, release.pods[0].health_port) as prometheus:
+
+        def every_panel_has_data():
+            sandbox.defaults()
+            shown = {title: prometheus.query(query) for title, query in PANELS.items()}
+            assert [title for title in shown if not shown[title]] == []
+            return shown
+
+        shown = eventually(every_panel_has_data)
+        assert shown["Unguarded, by namespace"] == {namespace: 1}
+        assert shown["Unguarded, by reason"] == {"old-revision": 1}
+        assert shown["Ready replicas"] == {"": 1}
+
+        def alerts_are_raised():
+            (group,) = prometheus.get("rules")["groups"]
+            assert {rule["health"] for rule in group["rules"]} == {"ok"}
+            raised = [a["annotations"]["summary"] for r in group["rules"] for a in r["alerts"]]
+            assert [summary.partition(" in 23h")[0] for summary in raised] == [
+                "The exemption short expires",
+                "1 workloads serve requests without Guard: old-revision.",
+            ]
+            return raised
+
+        eventually(alerts_are_raised)
+    api.delete(exemption)
 
 
 @pytest.mark.parametrize("pods", ["cut off", "down"])
