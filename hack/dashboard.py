@@ -28,6 +28,7 @@ _ROWS = [
         Panel("Ready replicas", "sum(guard_defaults_ready) or vector(0)"),
         Panel(
             "Outage-safe",
+            "max(guard_defaults_outage_safe and guard_defaults_leader == 1) or "
             "last_over_time(max(guard_defaults_outage_safe and guard_defaults_leader == 1)[1d:1m])",
             unit="bool_yes_no",
             description="Whether the API server's own policies stand in while no replica runs.",
