@@ -4,7 +4,7 @@ import argparse
 import os
 import platform
 
-from tests.bench import deploys, limits, reviews, scale
+from tests.bench import deploys, layer, limits, reviews, scale
 from tests.support.sandbox import KUBERNETES
 
 PARTS = {
@@ -13,6 +13,7 @@ PARTS = {
         reviews.rate,
         deploys.latency,
         deploys.calls,
+        layer.layer,
         reviews.policies,
         scale.scale,
         reviews.leak,

@@ -9,12 +9,11 @@ from tests.bench.reviews import start_ours, start_stock
 from tests.bench.stock import DEFAULTS
 from tests.support import knative
 from tests.support.api import ref
+from tests.support.native import MUTATING_API, MUTATING_FLAGS
 from tests.support.objects import CONTROLLER, service, values
 from tests.support.sandbox import Sandbox, metric
 from tests.support.waiting import eventually
 
-POLICY_API = "admissionregistration.k8s.io/v1beta1"
-FLAGS = ["--feature-gates=MutatingAdmissionPolicy=true", f"--runtime-config={POLICY_API}=true"]
 RULE = {
     "apiGroups": ["serving.knative.dev"],
     "apiVersions": ["v1"],
@@ -53,15 +52,15 @@ def _register_admission_policy(sandbox):
         "reinvocationPolicy": "Never",
         "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": patch}}],
     }
-    sandbox.api.create(ref("MutatingAdmissionPolicy", "add", None, POLICY_API) | {"spec": spec})
-    binding = ref("MutatingAdmissionPolicyBinding", "add", None, POLICY_API)
+    sandbox.api.create(ref("MutatingAdmissionPolicy", "add", None, MUTATING_API) | {"spec": spec})
+    binding = ref("MutatingAdmissionPolicyBinding", "add", None, MUTATING_API)
     sandbox.api.create(binding | {"spec": {"policyName": "add"}})
 
 
 def latency():
     """Each way of defaulting has a namespace, and the creates go round them."""
     taken = {"ours": [], "stock": [], "policy": [], "nothing": []}
-    with Sandbox(FLAGS) as sandbox:
+    with Sandbox(MUTATING_FLAGS) as sandbox:
         start_ours(sandbox, "--excluded-namespaces=stock,policy,nothing")
         _register_stock(sandbox, start_stock(sandbox).port)
         _register_admission_policy(sandbox)

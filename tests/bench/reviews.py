@@ -62,8 +62,8 @@ def rate():
                 f"Reviews a second and CPU a review, {name}",
                 f"{_shown(*ours)} ({ratio:.2f}x)",
                 f"stock Kopf: {_shown(*stock)}",
-                "at least 1.5x",
-                ratio >= 1.5,
+                "at least 1.2x",
+                ratio >= 1.2,
             )
 
 

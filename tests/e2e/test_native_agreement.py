@@ -171,8 +171,8 @@ def test_100_policies_of_10_keys_fit(sandbox, network):
     [
         ("example.com/large-{}", 4, "x" * 65_000),
         ("k{}", 44_000, ""),
-        ("example.com/long-key-{}", 10_000, ""),
-        ("qpoption.knative.dev/Gate-config-{}", 7_000, ""),
+        ("example.com/long-key-{}", 10_400, ""),
+        ("qpoption.knative.dev/Gate-config-{}", 500, "x" * 480),
     ],
     ids=["large values", "short keys", "long keys", "odd options"],
 )
@@ -185,6 +185,14 @@ def test_256_kib_of_a_users_annotations_cost_no_refusal(sandbox, network, key, c
         assert sandbox.defaults(annotations=own | GUARDED) == own | GUARDED
         with pytest.raises(Refused, match='GuardDefaults "cluster" enforces'):
             sandbox.defaults(annotations=own | GUARDED | {ACTIVATE: "disable"})
+
+
+def test_thousands_of_options_are_left_to_a_webhook_that_fails_closed(sandbox, network):
+    native.set_policies(sandbox, {"cluster": {"mode": "Enforce", "guard": {"enabled": True}}})
+    own = GUARDED | {f"{ACTIVATE}-{number}": "enable" for number in range(5000)}
+    assert sandbox.defaults(annotations=own) == own
+    with network.outage(), pytest.raises(Refused, match='failed calling webhook "crowded'):
+        sandbox.defaults(annotations=own)
 
 
 def test_defaults_that_would_outgrow_a_revision_are_refused_with_no_replica_too(sandbox, network):

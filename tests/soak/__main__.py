@@ -8,18 +8,19 @@ from tests.soak.run import soak
 parser = argparse.ArgumentParser(prog="make soak ARGS=", description=__doc__)
 parser.add_argument("--seed", type=int, default=1, help="picks the writes and faults (default: 1)")
 parser.add_argument("--seconds", type=int, default=180, help="at most 3600 (default: 180)")
+parser.add_argument("--writes", type=int, default=0, help="store this many, at full speed")
 arguments = parser.parse_args()
 if not 0 <= arguments.seconds <= 3600:
     parser.error("--seconds is at most 3600")
 
-result = soak(arguments.seed, arguments.seconds, lambda fault: print(fault, flush=True))
+result = soak(
+    arguments.seed, arguments.seconds, arguments.writes, lambda fault: print(fault, flush=True)
+)
 
 print(f"\nSeed {arguments.seed}: {result.faults.total()} faults, and these writes:")
 for outcome, count in sorted(result.outcomes.items(), reverse=True):
     print(f"{count:7}  {outcome}")
 print(f"\nThe audit log holds {result.audit.deploys} deploys.")
-print(
-    f"{result.audit.unreviewed} kept older defaults while the mutating configuration was damaged."
-)
+print(f"{result.audit.unreviewed} of them were admitted by the native layer alone.")
 print(*result.violations, f"{len(result.violations)} violations.", sep="\n")
 sys.exit(bool(result.violations))

@@ -19,7 +19,6 @@ POLICY = {
             "resources": [
                 {"group": "serving.knative.dev"},
                 {"group": "guard.security.knative.dev"},
-                {"group": "admissionregistration.k8s.io"},
             ],
         }
     ],
@@ -31,18 +30,23 @@ LAG_SECONDS = 1
 
 
 class Audit:
-    def __init__(self, text):
+    def __init__(self, lines):
         self.violations = []
         self.deploys = 0
         self.unreviewed = 0
-        """Deploys made while the mutating configuration was damaged, which nothing can default."""
-        writes = list(_stored_writes(text))
+        """Those that the API server alone admitted. They may keep a recorded value that is old."""
+        writes = list(_stored_writes(lines))
         self._ready = [
             (_time(write, "stageTimestamp"), int(policy["spec"]["templateAnnotations"][STAMP]))
             for write in _of(writes, "guarddefaults")
             if _is_ready_stamp(policy := write["responseObject"])
         ]
-        self._gaps = list(_gaps(_of(writes, "mutatingwebhookconfigurations")))
+        self._exempt_until = {
+            workload: datetime.fromisoformat(spec["expires"]).timestamp()
+            for write in _of(writes, "guarddefaults")
+            if "expires" in (spec := write["responseObject"].get("spec", {}))
+            for workload in spec["workloads"]
+        }
         templates = {}
         for write in _of(writes, "services"):
             self._check(write, templates)
@@ -53,28 +57,41 @@ class Audit:
         deploy = stored["metadata"]["uid"], template["spec"]["containers"][0]["image"]
         if templates.setdefault(deploy, template) != template:
             self.violations.append(f"a template changed with no deploy: {name}")
-        if not GUARDED.items() <= annotations(stored).items():
+        start = _time(write, "requestReceivedTimestamp")
+        notes = write.get("annotations", {})
+        reviewed = any(key.startswith("mutation.webhook") for key in notes) and not any(
+            key.startswith("failed-open.mutation") for key in notes
+        )
+        exempt_until = self._exempt_until.get("{namespace}/{name}".format_map(stored["metadata"]))
+        if exempt_until is not None:
+            # The native layer has no clock, so only a replica is held to the time.
+            if reviewed and start > exempt_until + 2 * LAG_SECONDS and not _is_guarded(stored):
+                self.violations.append(f"an exemption was used after it expired: {name}")
+            return
+        if not _is_guarded(stored):
             self.violations.append(f"an enforced value is missing: {name}")
         if f"fieldManager={DEPLOY}" not in name:
             return
         self.deploys += 1
-        start, end = _time(write, "requestReceivedTimestamp"), _time(write, "stageTimestamp")
+        self.unreviewed += not reviewed
         in_force = max((v for at, v in self._ready if at < start - LAG_SECONDS), default=0)
-        if int(annotations(stored).get(STAMP, 0)) >= in_force:
-            return
-        called = any(key.startswith("mutation.webhook") for key in write.get("annotations", {}))
-        if not called and any(a <= end and start <= b + LAG_SECONDS for a, b in self._gaps):
-            self.unreviewed += 1
-        else:
+        if STAMP not in annotations(stored):
+            self.violations.append(f"a default is missing: {name}")
+        elif reviewed and int(annotations(stored)[STAMP]) < in_force:
             self.violations.append(f"admitted without version {in_force} of the defaults: {name}")
 
 
-def _stored_writes(text):
-    for line in text.splitlines():
+def _is_guarded(service):
+    return GUARDED.items() <= annotations(service).items()
+
+
+def _stored_writes(lines):
+    for line in lines:
         # A kill can cut the last line short.
         with contextlib.suppress(ValueError):
             event = json.loads(line)
             if event["responseStatus"]["code"] < 300 and "dryRun" not in event["requestURI"]:
+                event.pop("requestObject", None)
                 yield event
 
 
@@ -90,14 +107,3 @@ def _is_ready_stamp(policy):
     ready = conditions(policy).get("Ready", {})
     current = ready.get("observedGeneration") == policy["metadata"]["generation"]
     return policy["metadata"]["name"] == "stamp" and current and ready["status"] == "True"
-
-
-def _gaps(writes):
-    """From each write by someone else to the operator's next."""
-    damaged = None
-    for write in sorted(writes, key=lambda each: _time(each, "requestReceivedTimestamp")):
-        if not write["userAgent"].startswith("guard-defaults"):
-            damaged = damaged or _time(write, "requestReceivedTimestamp")
-        elif damaged:
-            yield damaged, _time(write, "stageTimestamp")
-            damaged = None

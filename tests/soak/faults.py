@@ -3,6 +3,7 @@
 import base64
 
 from tests.support.api import ref
+from tests.support.native import failure_policies
 from tests.support.objects import CONFIGURATION_NAME
 from tests.support.sandbox import leaders
 from tests.support.waiting import eventually
@@ -23,12 +24,14 @@ _DAMAGE = [
 
 
 class Faults:
-    def __init__(self, sandbox, network, random):
+    def __init__(self, sandbox, network, random, let_work_go_on):
+        self._let_work_go_on = let_work_go_on
         self._sandbox, self._network, self._random = sandbox, network, random
         self.all = [
             self.kill_the_leader,
             self.kill_the_follower,
             self.restart_a_replica,
+            self.kill_every_replica,
             self.kill_the_api_server,
             self.delete_the_secret,
             self.damage_the_mutating_configuration,
@@ -47,6 +50,15 @@ class Faults:
 
     def restart_a_replica(self):
         self._bounce(self._random.choice(self._network.replicas), "stop")
+
+    def kill_every_replica(self):
+        self._sandbox.wait_for("cluster", "OutageSafe", "True")
+        eventually(lambda: failure_policies(self._sandbox)["defaults"] == "Ignore")
+        for replica in self._network.replicas:
+            replica.process.kill()
+        self._let_work_go_on()
+        for replica in self._network.replicas:
+            replica.start()
 
     def kill_the_api_server(self):
         self._sandbox.api_server.kill()

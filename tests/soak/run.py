@@ -1,6 +1,7 @@
 """Two replicas under steady work and faults."""
 
 import json
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -10,14 +11,19 @@ from typing import NamedTuple
 
 from tests.soak import audit
 from tests.soak.faults import Faults
-from tests.soak.traffic import STAMP, Admin, Team
+from tests.soak.traffic import DEPTH, STAMP, Admin, Exempted, Team, Tenant
 from tests.support.api import ref
 from tests.support.forwarder import Forwarder
-from tests.support.objects import annotations, conditions
-from tests.support.sandbox import Sandbox
+from tests.support.native import native_sandbox
 from tests.support.waiting import eventually
 
-FLAGS = ["--shutdown-delay=2s", "--certificate-lifetime=60s", "--ca-lifetime=120s"]
+FLAGS = [
+    "--shutdown-delay=2s",
+    "--certificate-lifetime=60s",
+    "--ca-lifetime=120s",
+    "--native-policies=true",
+]
+_MOST_SECONDS = 3600
 
 
 class Result(NamedTuple):
@@ -27,8 +33,10 @@ class Result(NamedTuple):
     violations: list
 
 
-def soak(seed, seconds, say=lambda text: None):
-    """Runs for this long, and until each kind of fault has happened once."""
+def soak(seed, seconds, writes=0, say=lambda text: None):
+    """Runs for this long, until so many writes are stored, and until each fault has happened."""
+    # For the tests' own client, which must read what the tenant stores.
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), 4 * DEPTH))
     with tempfile.TemporaryDirectory() as folder:
         policy, log = Path(folder, "policy.json"), Path(folder, "audit.log")
         policy.write_text(json.dumps(audit.POLICY))
@@ -37,29 +45,42 @@ def soak(seed, seconds, say=lambda text: None):
             f"--audit-log-path={log}",
             "--audit-log-maxsize=4096",
         ]
-        with Sandbox(flags) as sandbox, Forwarder() as network:
-            faults, outcomes = _exercise(sandbox, network, Random(seed), seconds, say)
+        with native_sandbox(*flags) as sandbox, Forwarder() as network:
+            faults, outcomes = _exercise(sandbox, network, Random(seed), seconds, writes, say)
             violations = [*_wrong_status(sandbox), *_crashes(network.replicas)]
-        record = audit.Audit(log.read_text())
+        with log.open(errors="replace") as lines:
+            record = audit.Audit(lines)
     return Result(faults, outcomes, record, record.violations + violations)
 
 
-def _exercise(sandbox, network, random, seconds, say):
+def _exercise(sandbox, network, random, seconds, writes, say):
     sandbox.install_knative()
     for _ in range(2):
         network.replicas.append(sandbox.operator(f"--webhook-url={network.url}", *FLAGS))
     sandbox.set_policy(mode="Enforce", guard={"enabled": True})
     sandbox.set_policy("stamp", templateAnnotations={STAMP: "0"})
-    workers = [kind(sandbox, Random(random.random())) for kind in (Team, Team, Admin)]
-    faults, happened = Faults(sandbox, network, random), Counter()
+    sandbox.wait_for("stamp", "OutageSafe", "True")
+    kinds = Team, Team, Admin, Tenant, Exempted
+    workers = [kind(sandbox, Random(random.random())) for kind in kinds]
+    for team in workers[:2] if writes else ():
+        team.pause = 0
+
+    def let_work_go_on():
+        goal = _tried(workers) + max(60, writes // 200)
+        eventually(lambda: _tried(workers) >= goal)
+
+    def is_done():
+        enough = len(happened) == len(faults.all) and _stored(workers) >= writes
+        return enough and time.monotonic() > deadline
+
+    faults, happened = Faults(sandbox, network, random, let_work_go_on), Counter()
     deadline, due = time.monotonic() + seconds, []
     try:
         for worker in workers:
             worker.start()
-        while time.monotonic() < deadline or len(happened) < len(faults.all):
+        while not is_done() and time.monotonic() < deadline + _MOST_SECONDS:
             faults.settle()
-            goal = _stored(workers) + 60
-            eventually(lambda goal=goal: _stored(workers) >= goal)
+            let_work_go_on()
             due = due or random.sample(faults.all, len(faults.all))
             fault = due.pop()
             happened[name := fault.__name__.replace("_", " ")] += 1
@@ -74,30 +95,28 @@ def _exercise(sandbox, network, random, seconds, say):
     return happened, sum((worker.outcomes for worker in workers), Counter())
 
 
+def _tried(workers):
+    return sum(sum(list(worker.outcomes.values())) for worker in workers)
+
+
 def _stored(workers):
     counts = (pair for worker in workers for pair in list(worker.outcomes.items()))
     return sum(count for outcome, count in counts if outcome.startswith("stored"))
 
 
 def _wrong_status(sandbox):
-    services = sandbox.api.list("Service")
-    version = sandbox.api.get(ref("GuardDefaults", "stamp"))["spec"]["templateAnnotations"][STAMP]
-    behind = sum(annotations(each).get(STAMP) != version for each in services)
-    for name, outdated in (("cluster", 0), ("stamp", behind)):
-        expected = {
-            "matched": len(services),
-            "current": len(services) - outdated,
-            "outdated": outdated,
-        }
+    """The counts of a leader that has followed it all, against `report`'s count from scratch."""
+    sandbox.api.delete(ref("GuardDefaults", "free"))
+    for name in ("cluster", "stamp"):
 
-        def right(name=name, expected=expected):
-            stored = sandbox.api.get(ref("GuardDefaults", name))
-            ready, status = conditions(stored)["Ready"], stored["status"]
-            assert (ready["status"], ready["observedGeneration"]) == (
-                "True",
-                stored["metadata"]["generation"],
-            ), ready
-            assert expected.items() <= status["coverage"].items(), (expected, status["coverage"])
+        def right(name=name):
+            items = json.loads(sandbox.cli("report", "-A", "-o", "json").stdout)["items"]
+            recount = Counter(item["policies"][name] for item in items)
+            assert recount.total() == len(sandbox.api.list("Service"))
+            stored = sandbox.wait_for(name, "Ready", "True")
+            counts = stored["status"].get("coverage", {})
+            states = "current", "outdated", "overridden", "violating"
+            assert [counts.get(state) for state in states] == [recount[state] for state in states]
             return True
 
         try:

@@ -1,16 +1,19 @@
 """The steady work of a cluster's users and its admin."""
 
+import itertools
 import re
 import threading
 from collections import Counter
+from datetime import UTC, datetime, timedelta
 
 from tests.support.api import Refused, ref
-from tests.support.objects import policy, service
+from tests.support.objects import ACTIVATE, policy, service
 
 DEPLOY = "deploy"
+DEPTH = 1100
 STAMP = "example.com/policy-version"
 
-_MOST_WRITES = 100_000
+_MOST_WRITES = 500_000
 _MOST_SERVICES = 150
 
 
@@ -92,11 +95,73 @@ class Admin(Worker):
         return "policy change"
 
 
+class Tenant(Worker):
+    """Stores the objects that are hardest to read, in a namespace of its own."""
+
+    pause = 5
+
+    def __init__(self, sandbox, random):
+        super().__init__(sandbox, random)
+        self.namespace = sandbox.namespace()
+        self.steps = itertools.cycle([self.deep_service, self.deep_namespace, self.many_spellings])
+        self.deploys = itertools.count()
+
+    def step(self):
+        step = next(self.steps)
+        step()
+        return step.__name__.replace("_", " ")
+
+    def deep_service(self):
+        self._deepen(self.api.create(service(f"deep-{next(self.deploys)}", self.namespace)))
+
+    def deep_namespace(self):
+        self._deepen(ref("Namespace", self.namespace))
+
+    def many_spellings(self):
+        own = {f"{ACTIVATE}-{number}": "enable" for number in range(1500)}
+        self.api.create(service(f"loud-{next(self.deploys)}", self.namespace, annotations=own))
+
+    def _deepen(self, obj):
+        fields = {}
+        for _ in range(DEPTH):
+            fields = {"f:a": fields}
+        entry = {"manager": "tenant", "operation": "Update", "fieldsType": "FieldsV1"}
+        entry |= {"apiVersion": obj["apiVersion"], "fieldsV1": fields}
+        self.api.patch(obj, [{"op": "add", "path": "/metadata/managedFields", "value": [entry]}])
+
+
+class Exempted(Worker):
+    """Gets an exemption of a few seconds for one name, and goes on opting out past its end."""
+
+    pause = 1
+
+    def __init__(self, sandbox, random):
+        super().__init__(sandbox, random)
+        self.namespace = sandbox.namespace()
+        self.count = -1
+
+    def step(self):
+        self.count += 1
+        name = f"free-{self.count // 10}"
+        if self.count % 10 == 0:
+            expires = f"{datetime.now(UTC) + timedelta(seconds=4):%Y-%m-%dT%H:%M:%SZ}"
+            names = [f"{self.namespace}/{name}"]
+            self.api.apply(policy("free", mode="Exempt", workloads=names, expires=expires))
+            return "exemption"
+        own, image = {ACTIVATE: "disable"}, f"example.com/app:{self.count}"
+        self.api.apply(service(name, self.namespace, annotations=own, image=image))
+        return "exempt opt-out"
+
+
 def _cause(refusal):
     if "failed calling webhook" in refusal.message:
         return "failed closed: the API server could not call a replica"
     if re.search("denied the request.*it is missing", refusal.message):
         return "refused by Enforce: the mutating webhook had not run"
+    if "denied request" in refusal.message:
+        return "refused by the native layer"
+    if "enforces" in refusal.message:
+        return "refused by Enforce: an opt-out with no exemption"
     if refusal.code == 503:
         return "failed: the API server was starting"
     return f"failed with {refusal.code}: {refusal.message[:80]}"

@@ -43,13 +43,17 @@ def closed(spec, *flags, **facts):
         (ENFORCE, {"reached": False}, ""),
         (ENFORCE, {}, "defaults enforce revisions"),
         (ENFORCE | {"strict": True}, {}, "defaults enforce revisions"),
-        (ENFORCE, {"native": True}, ""),
-        (LABELLED, {"native": True}, "revisions"),
-        (ENFORCE, {"native": True, "chain": hook("default", "services")}, "defaults"),
+        (ENFORCE, {"native": True}, "crowded"),
+        (LABELLED, {"native": True}, "revisions crowded"),
+        (ENFORCE, {"native": True, "chain": hook("default", "services")}, "defaults crowded"),
         (None, {"native": True, "chain": hook("default", "services")}, "defaults"),
-        (ENFORCE, {"native": True, "chain": hook("validate", "services")}, "enforce"),
-        (DEFAULT, {"native": True, "chain": hook("validate", "services")}, "deploys"),
-        (ENFORCE, {"native": True, "chain": hook("validate", "revisions")}, "revisions users"),
+        (ENFORCE, {"native": True, "chain": hook("validate", "services")}, "enforce crowded"),
+        (DEFAULT, {"native": True, "chain": hook("validate", "services")}, "deploys crowded"),
+        (
+            ENFORCE,
+            {"native": True, "chain": hook("validate", "revisions")},
+            "revisions users crowded",
+        ),
     ],
 )
 def test_an_entry_fails_closed_only_where_nothing_else_would_hold(spec, facts, expected):

@@ -20,7 +20,7 @@ from guard_defaults.cluster import resources
 from guard_defaults.controller.runtime.options import Options
 from guard_defaults.hooks import Hook
 from guard_defaults.policy.cel import match_conditions as conditions
-from guard_defaults.policy.cel.syntax import any_of, negated
+from guard_defaults.policy.cel.syntax import all_of, any_of, negated
 from guard_defaults.policy.matching import outside, rule, selector
 from guard_defaults.policy.policies import Policy, PolicySet
 from guard_defaults.policy.selectors import Selector, Term
@@ -100,6 +100,11 @@ class Builder:
                 if needs.native and not (hooked or needs.reads_object_labels)
                 else self._closed,
             )
+        if needs.native and needs.writes:
+            kinds = [*TEMPLATED, *(["revisions"] if needs.enforces else [])]
+            crowded = all_of([self._by_others, conditions.MAY_CHANGE_PODS, conditions.CROWDED])
+            writes = rule(names.SERVING, ["v1"], kinds, _WRITES)
+            yield self._entry(f"crowded.{names.GROUP}", writes, {"crowded": crowded}, self._closed)
         yield from sorted(map(self._for_traffic, needs.strict), key=lambda entry: entry["name"])
         # Open, so that an admin can always repair a policy.
         yield self._entry(

@@ -6,6 +6,9 @@ from guard_defaults.api.names import LEASE, PROBE, ROLLOUT
 from guard_defaults.policy.cel.syntax import all_of, any_of, literal, selects
 from guard_defaults.policy.selectors import Selector
 
+MAX_OPTIONS = 512
+"""The native layer leaves a write with more qpoptions and shorthands to a closed webhook."""
+
 
 def _created_or(change: str) -> str:
     return f"request.operation == 'CREATE' || (request.operation == 'UPDATE' && ({change}))"
@@ -29,6 +32,32 @@ SPEC_CHANGED = _created_or(_differs("?spec"))
 # The leader proves each kind of registration by a dry run on its Lease, and marks the layer's.
 PROBE_DRY_RUN = f"request.?dryRun.orValue(false) && request.name == {literal(LEASE)}"
 LAYER_PROBE = f"{PROBE_DRY_RUN} && object.metadata.?annotations[?{literal(PROBE)}].hasValue()"
+
+
+def annotations_of(obj: str) -> str:
+    """Those that reach the pods: a Revision's own, or the template's."""
+    return (
+        f"dyn(request.kind.kind == 'Revision' ? {obj}.metadata.?annotations.orValue({{}})"
+        f" : {obj}.?spec.?template.?metadata.?annotations.orValue({{}}))"
+    )
+
+
+def option_keys(annotations: str) -> str:
+    """The keys that may be qpoptions or shorthands, each as `"key":`, found with no loop."""
+    return f"""'%s'.format([{annotations}]).findAll('(?i)"(qp|guard)[^"]*":', {MAX_OPTIONS + 1})"""
+
+
+def _crowded(obj: str) -> str:
+    annotations = annotations_of(obj)
+    return (
+        f"size({annotations}) > {MAX_OPTIONS} && size({option_keys(annotations)}) > {MAX_OPTIONS}"
+    )
+
+
+CROWDED = f"{_crowded('object')} || request.operation == 'UPDATE' && {_crowded('oldObject')}"
+MAY_CHANGE_PODS = (
+    f"request.kind.kind == 'Revision' ? ({ANNOTATIONS_CHANGED}) : ({TEMPLATE_CHANGED})"
+)
 
 
 def by_user(name: str) -> str:

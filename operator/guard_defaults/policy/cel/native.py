@@ -118,8 +118,8 @@ def _spec(
         [
             negated(match_conditions.by_user(target.controller)),
             own if target.namespace in target.excluded else "true",
-            f"request.kind.kind == 'Revision' ? ({match_conditions.ANNOTATIONS_CHANGED})"
-            f" : ({match_conditions.TEMPLATE_CHANGED})",
+            match_conditions.MAY_CHANGE_PODS,
+            negated(match_conditions.CROWDED),
         ]
     )
     probe = f"{own.replace('!=', '==', 1)} && {match_conditions.LAYER_PROBE}"

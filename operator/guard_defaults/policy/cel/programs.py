@@ -7,7 +7,11 @@ the same for all policies, which come from `tables`.
 from guard_defaults.api import qpoptions
 from guard_defaults.api.names import LAST_APPLIED, POD_INFO, PROBE, RECORD, SERVING
 from guard_defaults.policy import shorthand
-from guard_defaults.policy.cel.match_conditions import ROLLOUT_REQUESTED
+from guard_defaults.policy.cel.match_conditions import (
+    ROLLOUT_REQUESTED,
+    annotations_of,
+    option_keys,
+)
 from guard_defaults.policy.decision import MAX_ANNOTATION_BYTES
 from guard_defaults.policy.enforcement import TOKEN
 from guard_defaults.policy.policies import NAME_LABEL
@@ -16,19 +20,14 @@ IS_PROBE = "request.kind.kind == 'Lease'"
 
 _IS_REVISION = "request.kind.kind == 'Revision'"
 _ANNOTATIONS = "/spec/template/metadata/annotations"
-# Beyond this many annotations, a pass that compares them all would exceed the API server's budget.
-_CROWDED = 16_384
+# A loop takes the API server time in the square of its length, so none may be longer than this.
+_LONGEST_LOOP = 2048
 _SHOWN = 16
 
 
 def _owners(obj: str, kind: str) -> str:
     return f"""{obj}.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false)
         && o.kind == '{kind}' && o.apiVersion.split('/')[0] == '{SERVING}')"""
-
-
-def _annotations_of(obj: str) -> str:
-    return f"""dyn({_IS_REVISION} ? {obj}.metadata.?annotations.orValue({{}})
-        : {obj}.?spec.?template.?metadata.?annotations.orValue({{}}))"""
 
 
 def _lower(text: str) -> str:
@@ -43,9 +42,8 @@ def _as_read(value: str) -> str:
 def _spelling_variables(side: str) -> dict[str, str]:
     """As `settings_of`. Each item of a list is a key as written, and as it is read."""
     return {
-        # Three steps, since each variable has a cost limit of its own.
-        f"{side}Long": f"${side}.filter(k, size(k) >= {len(shorthand.PREFIX)})",
-        f"{side}Lowered": f"${side}Long.map(k, [string(k), {_lower('k')}])",
+        f"{side}Lowered": f"""{option_keys(f"${side}")}.map(s, s.substring(1, size(s) - 2))
+            .map(k, k in ${side}, [k, {_lower("k")}])""",
         f"{side}Odd": f"""${side}Lowered
             .filter(k, k[0] != k[1] || k[1].contains('-activate-'))
             .filter(k, k[1].startsWith('{qpoptions.PREFIX}'))
@@ -116,8 +114,8 @@ COMMON = {
             || !$active.exists(q, e.contested in q.shared && q.rank < p.rank), e.id).join(','))
         .join(',').split(',')""",
     "winners": "$won.map(id, id != '', $entries[int(id)])",
-    "new": _annotations_of("object"),
-    "old": f"oldObject == null ? dyn({{}}) : {_annotations_of('oldObject')}",
+    "new": annotations_of("object"),
+    "old": f"oldObject == null ? dyn({{}}) : {annotations_of('oldObject')}",
     **_spelling_variables("new"),
     "activations": f"""$winners.filter(e, has(e.podInfo) && (has(e.enforced)
         || {_absent("e.key")}
@@ -129,22 +127,23 @@ COMMON = {
     "missing": f"$wanted.filter(e, {_absent('e.key')})",
     "owned": f"request.kind.kind == 'Configuration' && size({_owners('object', 'Service')}) > 0",
     "record": f"$old[?'{RECORD}'].orValue('')",
-    "sameRecord": f"""$record != '' && size($old) < {_CROWDED}
-        && $new[?'{RECORD}'].orValue($record) == $record""",
     "manifest": f"oldObject.metadata.?annotations[?'{LAST_APPLIED}'].orValue('')",
     "applied": """oldObject.metadata.?managedFields.orValue([])
         .filter(m, m.?operation.orValue('') == 'Apply')
         .map(m, m.?fieldsV1[?'f:spec'][?'f:template'][?'f:metadata'][?'f:annotations']
             .orValue({}))""",
+    # What we stored and this write lacks. A write with a record of its own speaks for itself.
+    "left": f"""$record == '' || $new[?'{RECORD}'].orValue($record) != $record ? []
+        : $record.findAll('"[^"]+":"', {_LONGEST_LOOP}).map(s, s.substring(1, size(s) - 3))
+            .filter(k, k in $old && {_absent("k")} && {_is_ours("k")})
+            + ('{RECORD}' in $new ? [] : ['{RECORD}'])""",
 }
 
 # A mutating policy runs before Knative's defaulting, so it cannot tell a deploy from the same file
 # again. It fills in a create, and in an update only carries the stored defaults forward.
 FILLING = {
     "added": f"""$owned || !has(object.spec.template) ? []
-        : oldObject != null ? (!$sameRecord ? [] : $old
-            .filter(k, {_absent("k")} && (k == '{RECORD}' || {_is_ours("k")}))
-            .map(k, [string(k), string($old[k])]))
+        : oldObject != null ? $left.map(k, [string(k), string($old[k])])
         : '{RECORD}' in $new || size($missing) == 0 ? []
         : $missing.map(e, [string(e.key), string(e.value)]) + [['{RECORD}', '{{"by":{{'
             + $active.map(p, [string(p.name),
@@ -191,10 +190,9 @@ ENFORCING = {
 
 # What `writes.default` would have mended or refused, had a replica answered.
 DEFAULTING = {
-    "dropped": f"""size($new) < size($old) && $sameRecord && $sameFrame && !({ROLLOUT_REQUESTED})
-        && $new.all(k, $old[?k] == $new[?k])
-        && $old.all(k, k in $new || k == '{RECORD}' || {_is_ours("k")})
-        ? $old.filter(k, !(k in $new)) : []""",
+    "dropped": f"""size($new) < size($old) && size($new) + size($left) == size($old)
+        && $sameFrame && !({ROLLOUT_REQUESTED})
+        && size($new) <= {_LONGEST_LOOP} && $new.all(k, $old[?k] == $new[?k]) ? $left : []""",
     "shorthands": rf"""$newLowered.filter(k, k[1].startsWith('{shorthand.PREFIX}')
         && !k[0].substring(0, {len(shorthand.PREFIX)}).contains('\u0130'))""",
     "expanded": rf"""$shorthands.map(k, k[1] != '{shorthand.PREFIX}enabled'
@@ -209,7 +207,8 @@ DEFAULTING = {
         || s[1] == '{qpoptions.GUARD_ACTIVATE}' && s[2] == 'enable' && !('{POD_INFO}' in $new)
         || {_spellings("s[1]")}.exists(k,
             $new[k] != s[2] && {_as_read("$new[k]")} != {_as_read("s[2]")}))""",
-    "tooLarge": f"""'{RECORD}' in $new && size($new) < {_CROWDED}
+    "tooLarge": f"""'{RECORD}' in $new && size($new) <= {_LONGEST_LOOP}
+        && size('%s'.format([$new])) > {MAX_ANNOTATION_BYTES // 4}
         && size(bytes($new.map(k, string(k) + string($new[k])).join('')))
             > {MAX_ANNOTATION_BYTES}""",
 }
