@@ -25,7 +25,7 @@ MAX_TARGETS = 1000
 _LONGEST_NAME = 253
 _LONGEST_SHARED = 2048
 # Stands for the name that was left out. No name has this character, and JSON escapes it.
-_NAME = "\0"
+OWN_NAME = "\0"
 
 T = TypeVar("T")
 
@@ -80,7 +80,7 @@ def family(revision: str) -> str:
 
 
 def expanded(text: str, name: str) -> str:
-    return text.replace(_NAME, name)
+    return text.replace(OWN_NAME, name)
 
 
 def labels(kept: Template | Revision | Unreadable, name: str) -> dict[str, str]:
@@ -182,11 +182,11 @@ def _ours(found: Stored) -> str:
 
 
 def _short(text: object, name: str) -> str:
-    return _shared(str(text or "")[:_LONGEST_NAME].replace(name, _NAME))
+    return _shared(str(text or "")[:_LONGEST_NAME].replace(name, OWN_NAME))
 
 
-def _packed(value: object, name: str = _NAME) -> str:
-    return _shared_if_small(orjson.dumps(value).decode().replace(name, _NAME))
+def _packed(value: object, name: str = OWN_NAME) -> str:
+    return _shared_if_small(orjson.dumps(value).decode().replace(name, OWN_NAME))
 
 
 def _shared_if_small(value: T) -> T:

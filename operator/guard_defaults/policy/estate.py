@@ -148,7 +148,7 @@ def _makers(key: str, kept: Kept | None) -> set[str]:
     A user can take off or forge its owner and its label, but cannot change its name.
     """
     by_name = family(key)
-    if not (isinstance(kept, Revision) and kept.configuration):
+    if not isinstance(kept, Revision) or kept.configuration in ("", compact.OWN_NAME):
         return {by_name}
     namespace, _, base = by_name.partition("/")
     declared = f"{namespace}/{compact.expanded(kept.configuration, base)}"

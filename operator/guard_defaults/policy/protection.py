@@ -139,7 +139,8 @@ def _checks(
         yield "unreadable", None if revision is None else False
         return
     stored, base = compact.stored(revision), compact.family(reachable.name)
-    if (on := _is_on(settings_of(stored.values), key, around)) is not True:
+    settings = settings_of(stored.values)
+    if (on := _is_on(settings, key, around)) is not True:
         yield _why_off(workload, assessment, around, key), on
     yield "cluster-not-ready", around.ready(assessment.resolution, key)
     if key != GUARD_ACTIVATE:
@@ -149,7 +150,7 @@ def _checks(
     else:
         account = f"{workload.namespace}/{compact.expanded(revision.account, base)}"
         yield "no-token", gets_token(revision.token, account not in around.tokenless)
-    yield "redirected", not _is_redirected(stored, workload.stored, assessment.resolution)
+    yield "redirected", not _is_redirected(stored, settings, workload.stored, assessment.resolution)
     # Guard in the pod goes by the first of these names, and guard-service by the second.
     in_pod = compact.expanded(revision.service or revision.configuration, base)
     names = in_pod, guardian_name(reachable, revision)
@@ -180,8 +181,9 @@ def _allowances(assessment: Assessment, key: str) -> Iterator[Reason]:
         yield "exempt"
 
 
-def _is_redirected(revision: Stored, template: Stored, resolution: Resolution) -> bool:
-    settings = settings_of(revision.values)
+def _is_redirected(
+    revision: Stored, settings: Settings, template: Stored, resolution: Resolution
+) -> bool:
     for key in {GUARD_URL, USE_CRD} & settings.keys():
         policies = [resolution.winners[key]] if key in resolution.winners else resolution.matched
         meant = next((each.annotations[key] for each in policies if key in each.annotations), "")

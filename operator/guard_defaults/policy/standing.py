@@ -13,7 +13,6 @@ from guard_defaults.policy.workloads import (
     PodTemplate,
     pod_template_of,
 )
-from guard_defaults.policy.writes import values_of
 
 State = Literal["violating", "outdated", "overridden", "current", "unmatched"]
 
@@ -31,8 +30,8 @@ class Stored(NamedTuple):
         recorded = record.read(pod.annotations.get(RECORD)) or {}
         ours = {
             key: record.Entry(value, recorded[key].source)
-            for key, value in values_of(obj).items()
-            if key not in users
+            for key, value in pod.annotations.items()
+            if key in recorded and key not in users
         }
         return cls(PodTemplate(users, pod.has_token), ours)
 
@@ -66,14 +65,21 @@ class Change(NamedTuple):
         return {str(entry.source) for entry in (self.before, self.after) if entry}
 
 
+class Trial(NamedTuple):
+    """What an Audit policy would do if it alone moved to Enforce."""
+
+    state: State
+    changes: list[Change]
+    decision: Decision
+
+
 class Standing(NamedTuple):
     state: State
     """Under the policies that are in force. Audit ones count only in `by_policy`."""
     by_policy: dict[str, State]
     changes: list[Change]
     decision: Decision
-    trials: dict[str, tuple[Decision, list[Change]]]
-    """What each Audit policy would do under Enforce."""
+    trials: dict[str, Trial]
 
 
 def standing(resolution: Resolution, stored: Stored) -> Standing:
@@ -83,8 +89,9 @@ def standing(resolution: Resolution, stored: Stored) -> Standing:
     trials = {}
     for policy in resolution.audits:
         trial = decide(resolution.trials[policy.name], stored.users)
-        trials[policy.name] = trial, _changes(stored, trial)
-        by_policy[policy.name] = _state(policy, *trials[policy.name])
+        due = _changes(stored, trial)
+        by_policy[policy.name] = _state(policy, trial, due)
+        trials[policy.name] = Trial(by_policy[policy.name], due, trial)
     # A value must show under the policy that gave it, even if that no longer selects the workload.
     for change in changes:
         source = change.before.source if change.before else None

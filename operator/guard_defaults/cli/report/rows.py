@@ -63,15 +63,13 @@ class Row(NamedTuple):
 
     @property
     def under_enforce(self) -> dict[str, Object]:
-        """What each Audit policy would do if it alone moved to Enforce."""
-        standing = self.assessment.standing
         return {
             name: {
-                "state": standing.by_policy[name],
+                "state": state,
                 "changes": describing.changes_as_data(changes),
                 "refusals": at_most(v for v in decision.violations if v.policy == name),
             }
-            for name, (decision, changes) in standing.trials.items()
+            for name, (state, changes, decision) in self.assessment.standing.trials.items()
             if self.workload.has_template
         }
 
@@ -128,10 +126,10 @@ class Row(NamedTuple):
             yield f"its own {', '.join(map(describing.short, own))}"
         if resolution.exempt:
             yield f"exempt by {resolution.exempt.name}"
-        for name, (trial, _) in standing.trials.items():
+        for name, (state, _, trial) in standing.trials.items():
             broken = {describing.short(v.key) for v in trial.violations if v.policy == name}
             cause = f", for {', '.join(at_most(sorted(broken)))}" if broken else ""
-            yield f"{standing.by_policy[name]} under {name} (Audit){cause}"
+            yield f"{state} under {name} (Audit){cause}"
         # Where the template is behind too, its Revisions go without saying.
         if standing.state not in ("outdated", "violating"):
             yield from at_most(map(self._lag, self.lagging))

@@ -27,8 +27,8 @@ class Summary:
         self.hangs_on_cluster |= level == "unknown" or "cluster-not-ready" in reasons
         self.lagging += bool(row.lagging)
         self.affected += row.affected
-        for policy in row.assessment.resolution.audits if row.state else ():
-            self._audits[policy.name][row.assessment.standing.by_policy[policy.name]] += 1
+        for name, trial in row.assessment.standing.trials.items() if row.state else ():
+            self._audits[name][trial.state] += 1
 
     def as_data(self) -> Object:
         return {

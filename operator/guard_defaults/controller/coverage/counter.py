@@ -9,7 +9,7 @@ from guard_defaults.api.names import Object
 from guard_defaults.api.qpoptions import GUARD_ACTIVATE
 from guard_defaults.cluster.catalog import Catalog, Checked, Snapshot
 from guard_defaults.cluster.client import Cluster
-from guard_defaults.cluster.loops import Signal, giving_way, repeat, report_failure
+from guard_defaults.cluster.loops import Signal, giving_way, repeat, report_failure, together
 from guard_defaults.controller.coverage.metrics import Metrics
 from guard_defaults.controller.coverage.reports import Reports
 from guard_defaults.controller.coverage.sources import Sources
@@ -83,7 +83,7 @@ class Coverage:
     async def run(self) -> None:
         signals = *self._sources.signals, self._catalog.changed, self._knative.changed
         with Metrics(self._with_protection).exported():
-            await asyncio.gather(
+            await together(
                 self._sources.run(),
                 repeat("counting coverage", self._try, *signals, every=2, contained=True),
                 *([self._reports.run()] if self._reports else []),

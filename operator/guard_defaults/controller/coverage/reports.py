@@ -11,7 +11,7 @@ import orjson
 from guard_defaults.api.names import APP, LABELS, Object
 from guard_defaults.cluster import resources
 from guard_defaults.cluster.client import ApiError, Cluster
-from guard_defaults.cluster.loops import giving_way, repeat
+from guard_defaults.cluster.loops import giving_way, repeat, together
 from guard_defaults.cluster.mirror import Mirror
 from guard_defaults.cluster.resources import POLICY_REPORTS
 from guard_defaults.controller.coverage.tally import Result, Tally, identity_of
@@ -56,7 +56,7 @@ class Reports:
 
     async def run(self) -> None:
         with self._stored.tells(self.note):
-            await asyncio.gather(
+            await together(
                 self._stored.run(contained=True),
                 repeat("writing policy reports", self._write, every=1, contained=True),
             )

@@ -8,6 +8,7 @@ from typing import Any
 from guard_defaults.cluster import resources
 from guard_defaults.cluster.catalog import Catalog
 from guard_defaults.cluster.client import Cluster
+from guard_defaults.cluster.loops import together
 from guard_defaults.cluster.mirror import Mirror
 from guard_defaults.policy import compact
 from guard_defaults.policy.estate import Estate
@@ -66,7 +67,7 @@ class Sources:
                 stack.enter_context(mirror.tells(partial(self._note, mirror.resource.kind)))
             for mirror in self._of_namespaces:
                 stack.enter_context(mirror.tells(self._note_namespace))
-            await asyncio.gather(*(mirror.run(contained=True) for mirror in self._own))
+            await together(*(mirror.run(contained=True) for mirror in self._own))
 
     def _note(self, kind: str, key: str, old: compact.Kept | None) -> None:
         self.estate.note(kind, key, old)
