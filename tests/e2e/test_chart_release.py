@@ -251,7 +251,8 @@ def test_the_api_server_accepts_a_release_with_every_option_on(sandbox):
     assert len(accepted.splitlines()) == len(list(yaml.safe_load_all(rendered)))
 
 
-def test_the_alerts_and_the_manual_name_the_metrics_that_are_served(release):
+def test_the_alerts_and_the_manual_name_the_metrics_that_are_served(sandbox, release):
+    sandbox.wait_for("cluster", "Counted", "True")
     served = set(
         re.findall(r"^# TYPE (guard_defaults_\w+)", release.pods[0].get("/metrics")[1], re.M)
     )
