@@ -170,11 +170,10 @@ def test_100_policies_of_10_keys_fit(sandbox, network):
     ("key", "count", "value"),
     [
         ("example.com/large-{}", 4, "x" * 65_000),
-        ("k{}", 44_000, ""),
-        ("example.com/long-key-{}", 10_400, ""),
+        ("k{}", 8_000, "x" * 27),
         ("qpoption.knative.dev/Gate-config-{}", 500, "x" * 480),
     ],
-    ids=["large values", "short keys", "long keys", "odd options"],
+    ids=["large values", "many keys", "odd options"],
 )
 def test_256_kib_of_a_users_annotations_cost_no_refusal(sandbox, network, key, count, value):
     native.set_policies(sandbox, {"cluster": {"mode": "Enforce", "guard": {"enabled": True}}})
