@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test bench soak generate lock release
+.PHONY: demo test test-outage bench soak generate lock release
 
 demo: $(VENV)/ready ## Try it on a local API server; ARGS=--keep leaves that running
 	$(BIN)/guard-defaults demo $(ARGS)
 
 test: $(VENV)/tools ## Lint, types, layers, unit and end-to-end tests; ARGS go to tox
 	$(BIN)/tox $(ARGS)
+
+test-outage: $(VENV)/tools ## The native layer at length: with and without its mutating policy, and on 1.30
+	$(BIN)/tox -e outage-filling,outage-refusing,outage-oldest -- $(ARGS)
 
 bench: $(VENV)/tools ## Measure; docs/performance.md explains the figures
 	$(BIN)/tox -e bench -- $(ARGS)

@@ -119,7 +119,7 @@ def test_an_upgrade_under_steady_deploys_fails_none_makes_no_revision_and_keeps_
     assert "strict" not in fields()
 
     with SteadyCreates(bare, 1, deploy_resend_and_violate) as load:
-        chart_docs.run(bare, chart_docs.commands("operations.md", "Upgrade").splitlines()[0], helm)
+        chart_docs.run(bare, chart_docs.commands("upgrading.md", "Upgrade").splitlines()[0], helm)
         # The leader goes last, so that it runs beside the new CRD for a while.
         for pod in sorted(old, key=lambda each: each in leaders(old)):
             release.start_pods()

@@ -66,6 +66,7 @@ def test_the_examples_own_tests_pass(empty, env):
     assert "2 passed" in result.stdout
 
 
+@pytest.mark.oldest
 def test_the_example_labels_revisions_and_chosen_deployments(cluster, operator):
     made = cluster.client(CONTROLLER).create(revision(), dryRun="All")
     assert made["metadata"]["labels"] == {LABEL: "acme"}
@@ -107,6 +108,7 @@ def test_a_write_is_one_call_a_phase_and_a_hook_is_told_about_it(
     )
 
 
+@pytest.mark.oldest
 def test_a_hook_can_refuse_a_delete_of_a_core_kind(cluster, namespace):
     kept = ref("ConfigMap", "kept", namespace)
     kept["metadata"]["labels"] = {"keep": "yes"}

@@ -80,7 +80,9 @@ def test_a_hook_works_on_every_version_of_a_kind_that_comes_later(cluster):
     cluster.api.create(definition)
     cluster.kubectl("wait", "--for=condition=Established", "crd/widgets.example.com")
     for name in ("v1", "v1beta1"):
-        widget = cluster.api.create(ref("Widget", name, "default", f"example.com/{name}") | {"spec": {"size": 0}})
+        widget = cluster.api.create(
+            ref("Widget", name, "default", f"example.com/{name}") | {"spec": {"size": 0}}
+        )
         edited = cluster.api.patch(widget, {"spec": {"size": 1}})
         assert edited["spec"]["seen"] == [widget["metadata"]["uid"], "managedFields"]
 

@@ -221,7 +221,9 @@ def test_breaking_the_glass_lifts_the_layer_and_resuming_restores_it(sandbox, op
     with stopped(operator):
         chart_docs.follow(sandbox, "operations.md", "Break glass")
         opt_out = service(annotations=OPT_OUT)
-        eventually(lambda: isinstance(native.attempt(sandbox.api.create, opt_out, dryRun="All"), dict))
+        eventually(
+            lambda: isinstance(native.attempt(sandbox.api.create, opt_out, dryRun="All"), dict)
+        )
     sandbox.wait_for("cluster", "OutageSafe", "False", "Paused")
     eventually(lambda: not any(map(sandbox.api.find, OBJECTS)))
     chart_docs.follow(sandbox, "operations.md", "Resume")

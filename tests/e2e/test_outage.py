@@ -10,6 +10,8 @@ from tests.support.objects import CONTROLLER, GUARDED, policy, revision, service
 from tests.support.sandbox import metric, stopped
 from tests.support.writers import Apply, ServerSideApply
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.fixture(scope="module", autouse=True)
 def knative_webhook(sandbox):

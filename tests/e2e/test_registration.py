@@ -72,6 +72,7 @@ def test_a_later_outage_shows_in_status_and_never_opens_the_webhook(cluster, ope
     cluster.wait_for("cluster", "Ready", "True")
 
 
+@pytest.mark.oldest
 @pytest.mark.parametrize("configuration", [MUTATING, VALIDATING], ids=["mutating", "validating"])
 def test_any_damage_is_repaired(cluster, configuration):
     cluster.set_policy(**ON, mode="Enforce")

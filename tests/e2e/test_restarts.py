@@ -1,10 +1,13 @@
 """The API server restarts, and the operator's token is rotated."""
 
+import pytest
+
 from tests.support.api import ref
 from tests.support.objects import GUARDED, conditions
 from tests.support.waiting import eventually
 
 
+@pytest.mark.oldest
 def test_it_catches_up_after_the_api_server_restarts(cluster, operator):
     guardians = {"groups": ["guard.security.knative.dev"], "versions": ["v1alpha1"]}
     required = [[guardians | {"kinds": ["Guardian"]}]]

@@ -7,6 +7,8 @@ from tests.support.objects import ROOT, policy
 from tests.support.specs import EXAMPLES, INVALID, VALID
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.oldest
+
 
 @pytest.fixture(scope="module")
 def schema_only(empty):

@@ -43,6 +43,7 @@ def hello(cluster, namespace):
     )
 
 
+@pytest.mark.oldest
 def test_strict_refuses_more_traffic_for_an_unguarded_revision_until_exempted(cluster, hello):
     api, namespace = cluster.api, hello["metadata"]["namespace"]
     cluster.set_policy(**STRICT)
