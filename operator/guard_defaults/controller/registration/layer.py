@@ -29,6 +29,7 @@ from guard_defaults.policy.verdict import Verdict
 # The API server takes a change in within a second, and then compiles it.
 _PATIENCE_SECONDS = 6
 _PROOF_SECONDS = 5
+_REFUSED = HTTPStatus.REQUEST_ENTITY_TOO_LARGE, HTTPStatus.UNPROCESSABLE_ENTITY
 _MARK = {"metadata": {"annotations": {names.PROBE: "layer"}}}
 
 log = logging.getLogger(__name__)
@@ -48,22 +49,15 @@ class Layer:
         self._view = view
         self._webhooks_closed = webhooks_closed
         self._compiled: tuple[PolicySet, Target, Compiled | Verdict] | None = None
-        self._proven: tuple[str, float] = "", 0
+        self._proven: tuple[Compiled | None, float] = None, 0
+        """And until when that proof counts."""
         self._unproven_since = 0.0
         self._may_exist = True
         # The owner is a role that older charts lack, so a rollback collects the layer too.
         role = view.options.owner_cluster_role
         options = replace(view.options, owner_cluster_role=role and f"{role}-native")
-        self._objects = [
-            Managed(
-                view.cluster,
-                options,
-                Mirror(view.cluster, each, whole, name=names.APP),
-                names.APP,
-                "spec",
-            )
-            for each in resources.NATIVE
-        ]
+        copies = [Mirror(view.cluster, each, whole, name=names.APP) for each in resources.NATIVE]
+        self._objects = [Managed(view.cluster, options, each, names.APP, "spec") for each in copies]
 
     @property
     def holds(self) -> bool:
@@ -73,7 +67,9 @@ class Layer:
         enabled = self._view.options.native_policies
         copies = [each.copy for each in self._objects if enabled]
         signals = *self._view.signals, *(copy.changed for copy in copies)
-        reconciler = repeat("writing the native layer", self._reconcile, *signals, every=1)
+        reconciler = repeat(
+            "writing the native layer", self._reconcile, *signals, every=1, contained=True
+        )
         await together(*(copy.run() for copy in copies), reconciler)
 
     async def _reconcile(self) -> None:
@@ -90,11 +86,15 @@ class Layer:
             self._publish(policies, wanted)
             if self._may_exist and (outage.is_lifted(view) or self._webhooks_closed()):
                 await self._remove()
-        except ApiError as error:
-            if error.status != HTTPStatus.CONFLICT:
-                self._publish(policies, outage.failed(error, view.options))
-            # A layer that cannot follow the policies would refuse what they now allow.
-            if error.status in outage.LASTING and self._webhooks_closed():
+        except Exception as error:
+            status = error.status if isinstance(error, ApiError) else None
+            failed = outage.failed(error, view.options)
+            if status != HTTPStatus.CONFLICT:
+                self._publish(policies, failed)
+            # A layer that cannot follow the policies would refuse what they now allow, so it goes.
+            if status in _REFUSED and self._compiled:
+                self._compiled = *self._compiled[:2], failed
+            elif status == HTTPStatus.FORBIDDEN and self._webhooks_closed():
                 await self._remove()
             raise
 
@@ -125,14 +125,7 @@ class Layer:
         lost = not all(each.is_intact and each.copy.fresh for each in wanted)
         if lost and self.state:
             self._publish(policies, outage.NOT_PROVEN)
-        digest, proven_at = self._proven
-        recent = time.monotonic() - proven_at < _PROOF_SECONDS
-        if (
-            self.state
-            and self.state[:2] == (policies, True)
-            and digest == compiled.digest
-            and recent
-        ):
+        elif self.holds and self._proven[0] is compiled and time.monotonic() < self._proven[1]:
             return
         for each, spec in wanted.items():
             await each.write(spec)
@@ -151,7 +144,7 @@ class Layer:
                 return
             await asyncio.sleep(0.1)
         self._unproven_since = 0
-        self._proven = compiled.digest, time.monotonic()
+        self._proven = compiled, time.monotonic() + _PROOF_SECONDS
         self._publish(policies, outage.proven(self._view, policies, fills), holds=True)
 
     def _wanted(self, compiled: Compiled) -> dict[Managed, Object]:
@@ -169,14 +162,12 @@ class Layer:
         """The validating policy refuses a marked dry run on our Lease, and says what it is."""
         path = resources.LEASES.path(names.LEASE, self._view.options.namespace)
         try:
-            return any(
-                expected in said
-                for said in await self._view.cluster.warnings_of_dry_run(path, _MARK)
-            )
+            said = " ".join(await self._view.cluster.warnings_of_dry_run(path, _MARK))
         except ApiError as error:
             if error.status == 0:
                 raise
-            return expected in str(error)
+            said = str(error)
+        return expected in said
 
     async def _find(self, managed: Managed) -> Object | None:
         try:

@@ -1,10 +1,7 @@
 """What the native layer should be, and what an outage would do with it or without. No I/O."""
 
-from http import HTTPStatus
-
 from guard_defaults.admission.review import is_templated
 from guard_defaults.api import names
-from guard_defaults.cluster.client import ApiError
 from guard_defaults.controller.registration import platforms
 from guard_defaults.controller.registration.webhooks import is_paused
 from guard_defaults.controller.runtime.options import Options
@@ -15,12 +12,6 @@ from guard_defaults.policy.policies import PolicySet
 from guard_defaults.policy.selectors import Selector
 from guard_defaults.policy.verdict import Verdict, false, true
 from guard_defaults.policy.workloads import get
-
-LASTING = (
-    HTTPStatus.FORBIDDEN,
-    HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
-    HTTPStatus.UNPROCESSABLE_ENTITY,
-)
 
 _MEANWHILE = "so with no replica running, the webhooks' failure policy decides each deploy"
 NOT_PROVEN = false("NotProven", f"the native layer is not yet seen in effect, {_MEANWHILE}")
@@ -80,10 +71,10 @@ def too_large(error: TooLargeError) -> Verdict:
     return false("TooLarge", f"{error}, {_MEANWHILE}; merge or shorten policies")
 
 
-def failed(error: ApiError, options: Options) -> Verdict:
+def failed(error: Exception, options: Options) -> Verdict:
     if not options.native_policies:
         return _switched_off(options)
-    message = f"cannot write the native layer, {_MEANWHILE}; check the operator's RBAC"
+    message = f"cannot write the native layer, {_MEANWHILE}; see the leader's log"
     return false("RegistrationFailed", f"{message}: {str(error)[:500]}")
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from guard_defaults.api import names
 from guard_defaults.api.names import Object
-from guard_defaults.policy.cel import match_conditions, programs, tables
+from guard_defaults.policy.cel import filling, match_conditions, refusing, resolving, tables
 from guard_defaults.policy.cel.syntax import all_of, literal, negated, selects
 from guard_defaults.policy.matching import outside, rule
 from guard_defaults.policy.policies import PolicySet
@@ -78,9 +78,9 @@ def compile_layer(policies: PolicySet, target: Target) -> Compiled:
 
 def _validating(data: Mapping[str, str], kinds: list[str], target: Target) -> Object:
     defaulted = "false" if target.only_enforce else "request.kind.kind != 'Revision' && !$owned"
-    unreviewed = {f"!({programs.IS_PROBE}) && {negated(_reviewed(target))}": "''"}
-    cases = (unreviewed if target.reviewed.terms else {}) | programs.REFUSALS
-    program = {"defaulted": defaulted, **programs.ENFORCING, **programs.DEFAULTING}
+    unreviewed = {f"!({resolving.IS_PROBE}) && {negated(_reviewed(target))}": "''"}
+    cases = (unreviewed if target.reviewed.terms else {}) | refusing.REFUSALS
+    program = {"defaulted": defaulted, **refusing.ENFORCING, **refusing.DEFAULTING}
     program["refusal"] = "".join(f"{test} ? {text} : " for test, text in cases.items()) + "''"
     validation = {
         "expression": "variables.refusal == ''",
@@ -97,8 +97,8 @@ def _validating(data: Mapping[str, str], kinds: list[str], target: Target) -> Ob
 def _mutating(data: Mapping[str, str], kinds: list[str], target: Target, digest: str) -> Object:
     path = f"/metadata/annotations/{names.PROBE.replace('/', '~1')}"
     signature = f"[JSONPatch{{op: 'add', path: '{path}', value: 'filled-{digest}'}}]"
-    patch = f"{programs.IS_PROBE} ? {signature} : {_reviewed(target)} ? ({programs.PATCH}) : []"
-    return _spec(data, programs.FILLING, kinds, target) | {
+    patch = f"{resolving.IS_PROBE} ? {signature} : {_reviewed(target)} ? ({filling.PATCH}) : []"
+    return _spec(data, filling.VARIABLES, kinds, target) | {
         # What this fails to fill in, a replica fills in or the validating policy refuses.
         "failurePolicy": "Ignore",
         "reinvocationPolicy": "Never",
@@ -110,19 +110,19 @@ def _spec(
     data: Mapping[str, str], program: Mapping[str, str], kinds: list[str], target: Target
 ) -> Object:
     """Every field that the API server would default is given, so that an edit shows."""
-    variables = {name: _expanded(text) for name, text in programs.LABELS.items()} | dict(data)
-    variables |= {name: _expanded(text) for name, text in {**programs.COMMON, **program}.items()}
+    variables = {name: _expanded(text) for name, text in resolving.LABELS.items()} | dict(data)
+    variables |= {name: _expanded(text) for name, text in {**resolving.COMMON, **program}.items()}
     # The probe's Lease is in our own namespace, so no selector may leave that out.
-    own = f"request.namespace != {literal(target.namespace)}"
+    own = f"request.namespace == {literal(target.namespace)}"
     write = all_of(
         [
             negated(match_conditions.by_user(target.controller)),
-            own if target.namespace in target.excluded else "true",
+            negated(own) if target.namespace in target.excluded else "true",
             match_conditions.MAY_CHANGE_PODS,
             negated(match_conditions.CROWDED),
         ]
     )
-    probe = f"{own.replace('!=', '==', 1)} && {match_conditions.LAYER_PROBE}"
+    probe = f"{own} && {match_conditions.LAYER_PROBE}"
     lease = rule("coordination.k8s.io", ["v1"], ["leases"], ["UPDATE"])
     return {
         "matchConstraints": {
@@ -135,7 +135,7 @@ def _spec(
             ],
         },
         "matchConditions": [
-            {"name": "may-deploy", "expression": f"{programs.IS_PROBE} ? {probe} : {write}"}
+            {"name": "may-deploy", "expression": f"{resolving.IS_PROBE} ? {probe} : {write}"}
         ],
         "variables": [{"name": name, "expression": text} for name, text in variables.items()],
     }

@@ -1,0 +1,115 @@
+"""Which values are due, in CEL: the part that `filling` and `refusing` share.
+
+The three state the decision a second time, for the API server. Each is a list of CEL variables, in
+which `$name` stands for `variables.name`. The text is the same for any policies, which come from
+`tables`. `$new` and `$old` are the annotations of the request and of the stored object.
+"""
+
+from guard_defaults.api import qpoptions
+from guard_defaults.api.names import LAST_APPLIED, RECORD, SERVING
+from guard_defaults.policy.cel.match_conditions import (
+    annotations_of,
+    option_keys,
+)
+from guard_defaults.policy.policies import NAME_LABEL
+
+IS_PROBE = "request.kind.kind == 'Lease'"
+
+IS_REVISION = "request.kind.kind == 'Revision'"
+# A loop takes the API server time in the square of its length, so none may be longer than this.
+LONGEST_LOOP = 2048
+
+
+def _owners(obj: str, kind: str) -> str:
+    return f"""{obj}.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false)
+        && o.kind == '{kind}' && o.apiVersion.split('/')[0] == '{SERVING}')"""
+
+
+def _lower(text: str) -> str:
+    """Go's lower-casing makes an ASCII letter of two other characters."""
+    return rf"{text}.lowerAscii().replace('\u0130', 'i').replace('\u212a', 'k')"
+
+
+def as_read(value: str) -> str:
+    return f"{_lower(value)}.split('=', 2)[0]"
+
+
+def spelling_variables(side: str) -> dict[str, str]:
+    """As `settings_of`. Each item of a list is a key as written, and as it is read."""
+    return {
+        f"{side}Lowered": f"""{option_keys(f"${side}")}.map(s, s.substring(1, size(s) - 2))
+            .map(k, k in ${side}, [k, {_lower("k")}])""",
+        f"{side}Odd": f"""${side}Lowered
+            .filter(k, k[0] != k[1] || k[1].contains('-activate-'))
+            .filter(k, k[1].startsWith('{qpoptions.PREFIX}'))
+            .map(k, [string(k[0]), k[1].split('-', 3)[?1].orValue('') == 'activate'
+                ? k[1].split('-', 2)[0] + '-activate' : string(k[1])])
+            .filter(k, k[0] != k[1])""",
+    }
+
+
+def spellings(key: str, side: str = "new") -> str:
+    odd = f"${side}Odd.filter(o, o[1] == {key}).map(o, o[0])"
+    return f"(({key} in ${side} ? [{key}] : []) + {odd})"
+
+
+def absent(key: str) -> str:
+    return f"(!({key} in $new) && !$newOdd.exists(o, o[1] == {key}))"
+
+
+def _is_ours(key: str) -> str:
+    """As `users_annotations`, with no JSON parser: the stored record is searched as text."""
+    plain = rf"$old[{key}].matches(r'^[ !#-\[\]-~]{{0,32}}$')"
+    return f"""($record.contains('"' + {key} + '":"' + ({plain} ? $old[{key}] + '"' : ''))
+        && !($manifest.contains('"' + {key} + '":') && !$manifest.contains('"{RECORD}"'))
+        && !$applied.exists(f, 'f:' + {key} in f && !('f:{RECORD}' in f)))"""
+
+
+LABELS = {
+    # A Revision goes by its Configuration's name, as stored.
+    "name": f"""!({IS_REVISION}) ? object.metadata.?name.orValue('')
+        : [oldObject == null ? object : oldObject].map(r,
+            ({_owners("r", "Configuration")}.map(o, o.name)
+            + [r.metadata.?labels[?'{SERVING}/configuration'].orValue('')])[0])[0]""",
+    "labels": f"""{{
+        'namespace': dyn(namespaceObject.metadata.labels),
+        'own': dyn(object.metadata.?labels.orValue({{}})),
+        'name': dyn({{'{NAME_LABEL}': request.namespace + '/' + $name}})}}""",
+}
+
+# As `Resolution`, and then what `decide` would add.
+COMMON = {
+    "matched": """$candidates.map(i, $policies[i]).filter(p, p.terms.all(t, t.holds == (
+        size(t.values) == 0 ? t.key in $labels[t.of]
+        : $labels[t.of][?t.key].orValue('?') in t.values)))""",
+    "exempt": "$matched.filter(p, p.exempt)",
+    "active": "$matched.filter(p, !$exempt.exists(x, x.rank <= p.rank))",
+    # CEL cannot flatten a list of lists, except by way of a string.
+    "won": """$active.map(p, p.entries.map(e, !has(e.contested)
+            || !$active.exists(q, e.contested in q.shared && q.rank < p.rank), e.id).join(','))
+        .join(',').split(',')""",
+    "winners": "$won.map(id, id != '', $entries[int(id)])",
+    "new": annotations_of("object"),
+    "old": f"oldObject == null ? dyn({{}}) : {annotations_of('oldObject')}",
+    **spelling_variables("new"),
+    "activations": f"""$winners.filter(e, has(e.podInfo) && (has(e.enforced)
+        || {absent("e.key")}
+        || {spellings("e.key")}.exists(s,
+            $new[s] == 'enable' || {as_read("$new[s]")} == 'enable')))""",
+    "wanted": """size($activations) == 0 ? $winners
+        : [$entries[int(($activations.filter(e, has(e.enforced)) + $activations)[0].podInfo)]]
+            + $winners""",
+    "missing": f"$wanted.filter(e, {absent('e.key')})",
+    "owned": f"request.kind.kind == 'Configuration' && size({_owners('object', 'Service')}) > 0",
+    "record": f"$old[?'{RECORD}'].orValue('')",
+    "manifest": f"oldObject.metadata.?annotations[?'{LAST_APPLIED}'].orValue('')",
+    "applied": """oldObject.metadata.?managedFields.orValue([])
+        .filter(m, m.?operation.orValue('') == 'Apply')
+        .map(m, m.?fieldsV1[?'f:spec'][?'f:template'][?'f:metadata'][?'f:annotations']
+            .orValue({}))""",
+    # What we stored and this write lacks. A write with a record of its own speaks for itself.
+    "left": f"""$record == '' || $new[?'{RECORD}'].orValue($record) != $record ? []
+        : $record.findAll('"[^"]+":"', {LONGEST_LOOP}).map(s, s.substring(1, size(s) - 3))
+            .filter(k, k in $old && {absent("k")} && {_is_ours("k")})
+            + ('{RECORD}' in $new ? [] : ['{RECORD}'])""",
+}
