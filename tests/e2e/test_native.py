@@ -259,3 +259,14 @@ def test_switching_it_off_closes_the_webhooks_first_and_ignore_only_warns(
         assert sandbox.defaults(annotations=OPT_OUT)[ACTIVATE] == "disable"
         assert 'GuardDefaults "cluster" enforces' in sandbox.api.warnings
         assert sandbox.defaults() == (GUARDED if FILLS else {})
+
+
+@pytest.mark.skipif(not FILLS, reason="this API server has no mutating policies to gain")
+def test_it_follows_a_cluster_that_loses_and_gains_the_mutating_api(sandbox, operator):
+    set_policies(sandbox, ENFORCE)
+    for flags, reason in (([], "Refusing"), (native.MUTATING_FLAGS, "Filling")):
+        sandbox.api_server.kill()
+        sandbox.flags = flags
+        sandbox.start_api_server()
+        sandbox.wait_for("cluster", "OutageSafe", "True", reason)
+    assert operator.process.popen.poll() is None

@@ -57,9 +57,8 @@ class HookLink:
             return
         try:
             if review.has_template:
-                pod_template_of(
-                    edited
-                )  # Before our note goes in, which would cover a malformed one up.
+                # This raises for malformed annotations, which adding our note would overwrite.
+                pod_template_of(edited)
                 edited = _without_unwanted_revision(review, edited)
             if review.has_template or review.is_revision:
                 await self._keep_enforce(review, edited)
@@ -68,7 +67,7 @@ class HookLink:
         review.object = edited
 
     async def _call(self, review: Review) -> Object:
-        # On copies, since a hook that overruns goes on running.
+        # The hook gets copies, since one that overruns its time goes on running and editing them.
         obj = _copy(review.object)
         request = Request(
             operation=review.operation,

@@ -46,7 +46,7 @@ class Runner:
                 loop.call_soon_threadsafe(self._slots.release)
 
         await self._slots.acquire()
-        # Not an executor: Python waits for its threads at exit, so a hung hook would block that.
+        # Python waits for an executor's threads at exit, so a hung hook in one would block that.
         threading.Thread(target=work, daemon=True).start()
         return await asyncio.wrap_future(future)
 

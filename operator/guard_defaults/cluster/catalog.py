@@ -123,7 +123,8 @@ class Catalog:
         if namespace_labels is None:
             namespace_labels = await self._new_namespace(namespace, policies)
         if obj.get("kind") == "Revision":
-            # As stored, or one write could take off both an annotation and what selects it.
+            # The stored labels count. Otherwise one write could take off both an enforced
+            # annotation and the label by which the policy selects the Revision.
             obj = old or obj
         name = workloads.workload_name(obj)
         if obj.get("kind") == "Revision" and policies.object_keys:

@@ -69,7 +69,7 @@ async def reviewed(cluster: Cluster) -> Selector | None:
     configuration = await cluster.find(resources.MUTATING.path(names.WEBHOOK_CONFIGURATION))
     for entry in (configuration or {}).get("webhooks") or ():
         if entry["name"] == names.DEFAULTS_WEBHOOK:
-            # Not validated: the limits of our own selectors do not bind this one.
+            # A platform may have added terms beyond a policy's limits, so no model validates this.
             selector = entry.get("namespaceSelector") or {}
             terms = [
                 Term(term["key"], term["operator"], frozenset(term.get("values") or ()))

@@ -69,7 +69,7 @@ def is_deploy(obj: Object, stored: Object) -> bool:
     obj = edits.aligned(obj, stored)
     return not (
         _frame(obj) == _frame(stored)
-        # Not an equality: a user who pins the value that we stored changes nothing.
+        # These are subset tests, since a user who pins a value that we stored changes nothing.
         and users_annotations(obj, stored).items() <= template_annotations(stored).items()
         and users_annotations(stored).items() <= template_annotations(obj).items()
     )

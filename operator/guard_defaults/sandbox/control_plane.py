@@ -26,7 +26,7 @@ class ControlPlane:
         self.port = free_port()
         self.url = f"https://{LOOPBACK}:{self.port}"
         self.token = secrets.token_hex(16)
-        self._flags = flags
+        self.flags = flags
         self._stack = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -121,7 +121,7 @@ class ControlPlane:
                 "--service-account-issuer=https://kubernetes.default.svc",
                 f"--service-account-key-file={folder / 'tls.crt'}",
                 f"--service-account-signing-key-file={folder / 'tls.key'}",
-                *self._flags,
+                *self.flags,
             ],
         )
         self.api_server.wait_until(lambda: self._answers("/readyz"))

@@ -105,7 +105,8 @@ class Keeper:
 
     def _is_trusted(self, pair: pki.Pair) -> bool:
         if all(mirror.only is None for mirror in self._configurations):
-            # Deleted configurations call nobody, and their repair needs us in the Service.
+            # With both configurations deleted, readiness stays as it was: their repair is proven
+            # by a call through the Service, which routes only to ready pods.
             return self.trusted
         return all(pair.is_trusted_by(pki.read_all(bundle)) for bundle in set(self._registered()))
 

@@ -21,7 +21,7 @@ async def reconcile(cluster: Cluster) -> None:
             return
         if _revision(stored) == crd.REVISION and _same(stored, wanted):
             return
-        # Or a newer replica's write, just now, would be undone.
+        # The version makes this write fail if a newer replica has just applied its own CRD.
         wanted["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"]
     try:
         await cluster.apply(path, wanted)

@@ -77,7 +77,7 @@ class Election:
         lease = lease or await skeleton(self._cluster, self._options, LEASES, LEASE)
         spec = lease.get("spec") or {}
         holder = spec.get("holderIdentity")
-        # Timed from when we saw it change, so that no two clocks need agree.
+        # The Lease's age is timed from when we saw it change, so no two clocks need agree.
         if spec != self._seen[0]:
             self._seen = spec, time.monotonic()
         unclaimed = time.monotonic() - self._seen[1]
@@ -95,6 +95,6 @@ class Election:
             transitions = spec.get("leaseTransitions", -1) + 1
             spec |= {"holderIdentity": self.identity, "acquireTime": now}
             spec |= {"leaseTransitions": transitions}
-        # A PUT creates a Lease that is absent. Of two at once, or on an old version, one fails.
+        # A PUT creates a Lease that is absent. It fails if another replica has just written one.
         await self._cluster.replace(self._path, lease | {"spec": spec})
         self._renewed = started
