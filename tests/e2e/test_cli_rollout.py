@@ -139,6 +139,25 @@ def test_an_old_failure_stops_only_its_own_namespace(team):
     assert f"in the same namespace holds these back ({team.namespace}/b)" in ran.err
 
 
+def test_under_a_strict_policy_the_way_back_comes_with_its_exemption(team):
+    team.deploy("healthy", "stillborn")
+    team.cluster.set_policy(mode="Enforce", strict=True, **ON)
+    team.new_revisions_are("False", "stillborn")
+    items = team.run("rollout", "--yes", "-o", "json").by_name
+
+    def status_of(command):
+        env = {"PATH": f"{team.cluster.bin}{os.pathsep}{os.environ['PATH']}"}
+        return team.cluster.run("sh", "-c", command, env=env).returncode
+
+    assert items["stillborn"]["exemptFirst"] is None
+    assert status_of(items["stillborn"]["sendTrafficBack"]) == 0
+    assert status_of(items["healthy"]["sendTrafficBack"]) == 1
+    assert f"| kubectl --kubeconfig={team.cluster.kubeconfig}" in items["healthy"]["exemptFirst"]
+    assert status_of(items["healthy"]["exemptFirst"]) == 0
+    eventually(lambda: status_of(items["healthy"]["sendTrafficBack"]) == 0)
+    assert team.traffic("healthy") == {"healthy-00001": 100}
+
+
 def test_the_plan_names_the_cluster_and_warns_where_guard_will_not_run(team):
     api = team.cluster.api
     api.create(ref("ServiceAccount", "bare", team.namespace) | {TOKEN: False})
@@ -188,6 +207,17 @@ def test_new_code_a_revision_with_no_pod_and_a_moving_route_are_reported(team):
     moving = {"type": "RoutesReady", "status": "Unknown", "reason": "RolloutInProgress"}
     team.serving.more_conditions = [moving]
     assert found("slow", "--timeout=3s") == ["still-moving"]
+
+
+def test_a_right_that_only_a_check_needs_does_not_stop_a_rollout(team):
+    team.deploy("a", image="example.com/app:1")
+    team.cluster.set_policy(**ON)
+    workloads = {"apiGroups": ["serving.knative.dev"], "resources": ["services", "configurations"]}
+    namespaces = {"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"]}
+    user = team.member([workloads | {"verbs": ["get", "list", "patch"]}, namespaces])
+    ran = team.run("rollout", "--yes", "--include=tags", "-o", "json", "--as", user)
+    assert (ran.code, ran.by_name["a"]["result"]) == (0, "ready")
+    assert warnings(ran) == {"a": ["token-unknown", "code-unknown"]}
 
 
 def test_a_terminal_shows_what_the_rollout_waits_for(team):

@@ -33,10 +33,10 @@ def main(arguments: argparse.Namespace) -> int:
     display.show_plan(steps, arguments.max_failures, file)
 
     if not arguments.dry_run:
-        planned = len(plan.startable(steps, arguments.max_failures))
+        planned = plan.startable(steps, arguments.max_failures)
         if planned and not arguments.yes and not _agreed(planned):
             output.aside("Nothing was changed.")
-        elif total := planned + sum(step.result == "requested" for step in steps):
+        elif total := len(planned) + sum(step.result == "requested" for step in steps):
             try:
                 connection.run(arguments, lambda c: _carry_out(c, arguments, steps, total, file))
             except KeyboardInterrupt:
@@ -70,11 +70,14 @@ async def _plan(
     return scope, sorted(steps, key=lambda step: (step.namespace, step.name))
 
 
-def _agreed(planned: int) -> bool:
+def _agreed(planned: list[Step]) -> bool:
     if not sys.stdin.isatty():
         raise CannotRunError("there is no terminal to ask on; pass --yes, or --dry-run")
     sys.stdout.flush()
-    question = f"Make a new Revision of {counted(planned, 'Service')}? [y/N] "
+    # The warning above a long plan has left the screen by now.
+    losing = sum("switches-off" in step.warnings for step in planned)
+    loss = f", and switch an extension off for {losing}" if losing else ""
+    question = f"Make a new Revision of {counted(len(planned), 'Service')}{loss}? [y/N] "
     print(question, end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
