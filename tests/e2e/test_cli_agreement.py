@@ -15,6 +15,7 @@ from tests.support.webhook import Webhook
 FIRST = {"guard": {"enabled": True, "podMonitorInterval": "2s", "monitorPod": True}}
 LATER = {"mode": "Enforce", "guard": {"enabled": True}, "templateAnnotations": {"a": "b"}}
 OFF = {ACTIVATE: "disable"}
+KNATIVE_EDIT = ["get", "list", "watch", "create", "update", "patch", "delete"]
 SPLIT = [{"latestRevision": True, "percent": 100, "tag": "new"}]
 
 
@@ -189,6 +190,77 @@ def test_preview_of_a_create_is_what_is_stored_with_or_without_a_cluster(cluster
     offline = run("preview", "-f", file, "-o", "json", "--policies", exported)
     for ran in (online, offline):
         assert [annotations(each) for each in ran.json["items"][:-1]] == real
+
+
+def test_preview_of_a_rollback_to_a_named_revision_says_what_that_revision_has(team):
+    def version(name, image="example.com/app:1"):
+        return service("app", team.namespace, revision=name, image=image)
+
+    def deployed(manifest):
+        team.cluster.kubectl("apply", "-f", "-", stdin=json.dumps(manifest))
+        team.serving.settled("app")
+
+    def preview(manifest):
+        return team.run("preview", "-f", "-", stdin=[manifest])
+
+    for name, interval in [("app-a", "2s"), ("app-b", "5s")]:
+        team.cluster.set_policy(guard={"podMonitorInterval": interval})
+        deployed(version(name))
+    keeps = f'warning: Revision app-a keeps {INTERVAL}: "2s", although the template has "5s"'
+    ran = preview(version("app-a"))
+    assert ran.line("(<stdin>:1)").endswith("an existing Revision, as that is: no new Revision")
+    assert (ran.code, ran.line("warning")) == (0, keeps)
+    assert "is taken" in preview(version("app-a", "example.com/app:2")).line("warning")
+    deployed(version("app-a"))
+    assert team.serving.revisions() == ["app-a", "app-b"]
+
+
+def test_preview_refuses_the_traffic_that_a_strict_policy_refuses(team):
+    for name in ("app-a", "app-b"):
+        team.serving.deploy(service("app", team.namespace, revision=name))
+        team.cluster.set_policy(mode="Enforce", strict=True, guard={"enabled": True})
+
+    def to(name):
+        return [{"revisionName": name, "latestRevision": False, "percent": 100}]
+
+    stored = team.get("app")
+    route = ref("Route", "r", team.namespace, "serving.knative.dev/v1")
+    for manifest, code in [
+        (service("app", team.namespace, revision="app-a"), 1),
+        (edited(stored, "spec", traffic=to("app-a")), 1),
+        (edited(stored, "spec", traffic=to("app-b")), 0),
+        (route | {"spec": {"traffic": to("app-a")}}, 1),
+        (route | {"spec": {"traffic": to("app-b")}}, 0),
+    ]:
+        ran = team.run("preview", "-f", "-", stdin=[manifest])
+        flags = "-f", "-", "--dry-run=server"
+        real = team.cluster.run_kubectl("apply", *flags, stdin=json.dumps(manifest))
+        assert ran.code == real.returncode == code
+        assert ("refuses more traffic to Revision app-a" in ran.out) == bool(code)
+
+
+def test_a_developer_with_the_view_role_can_preview_and_report_in_their_namespace(team):
+    api = team.cluster.api
+    api.create(
+        ref("ServiceAccount", "bare", team.namespace) | {"automountServiceAccountToken": False}
+    )
+    team.deploy("app")
+    team.cluster.set_policy(mode="Enforce", strict=True, guard={"enabled": True})
+    # With no controller manager, the parts of `edit` are not put together for us.
+    parts = [api.get(ref("ClusterRole", f"system:aggregate-to-{x}")) for x in ("edit", "view")]
+    knatives = {"apiGroups": ["serving.knative.dev"], "resources": ["*"], "verbs": KNATIVE_EDIT}
+    user = team.member([knatives, *(rule for part in parts for rule in part["rules"])])
+
+    manifest = service("app", team.namespace, serviceAccountName="bare", revision="app-b")
+    admins, theirs = (
+        team.run("preview", "-f", "-", *flags, stdin=[manifest]) for flags in ([], ["--as", user])
+    )
+    assert admins == theirs
+    assert 'ServiceAccount "bare"' in theirs.line("warning")
+    report = team.run("report", "-o", "json", "--as", user)
+    assert (report.code, report.by_name["app"]["state"]) == (0, "outdated")
+    assert report.by_name["app"]["protection"] == "unguarded"
+    assert run("report", "-A", "--as", user, cluster=team.cluster).code == 2
 
 
 @pytest.mark.parametrize("name", POLICIES)

@@ -89,6 +89,42 @@ def test_a_policy_that_plays_no_part_says_why(preview):
     assert ran.line("policy below") == "policy below is hidden by free (Exempt, priority 0)"
 
 
+def test_an_exemption_holds_for_the_workloads_that_it_names_until_it_expires(preview):
+    def ran(expires):
+        facts = {"workloads": ["default/old"], "reason": "SEC-142", "contact": "#security"}
+        policies = [policy(**ON), policy("free", mode="Exempt", expires=expires, **facts)]
+        return [preview([service(name)], policies) for name in ("old", "new")]
+
+    named, unnamed = ran("2999-01-01T00:00:00Z")
+    assert ACTIVATE not in named.out
+    assert named.line("policy free").endswith(
+        "or lower until 2999-01-01T00:00:00Z: SEC-142 (contact: #security)"
+    )
+    assert unnamed.line("policy free").endswith("its workloads do not name default/new")
+    for each in ran("2020-01-01T00:00:00Z"):
+        assert each.line("policy free") == "policy free has expired"
+        assert "set by cluster" in each.line(ACTIVATE)
+
+
+def test_a_strict_policy_refuses_an_option_of_the_users_own_and_gives_its_contact(preview):
+    policies = [policy(mode="Enforce", strict=True, contact="#security", **ON)]
+    ran = preview([service(annotations={INTERVAL: "9s"})], policies)
+    assert ran.line("the user's;").endswith("cluster allows no such option")
+    assert ran.line("refused:").endswith("(contact: #security)")
+    assert (ran.code, "policy cluster is strict" in ran.out) == (1, True)
+
+    obj = service()
+    obj["spec"]["traffic"] = [{"percent": "all"}]
+    code, _, err = preview([obj], policies)
+    assert (code, "spec.traffic[0].percent" in err) == (2, True)
+
+
+def test_a_service_account_in_the_input_that_gives_no_token_gets_a_warning(preview):
+    account = other("ServiceAccount", "bare") | {"automountServiceAccountToken": False}
+    ran = preview([account, service(serviceAccountName="bare"), service("fine")], [policy(**ON)])
+    assert 'ServiceAccount "bare"' in ran.line("warning")
+
+
 def test_what_only_a_cluster_knows_is_said_to_be_assumed(preview):
     needs = [[{"groups": ["a.b"], "versions": ["v1"], "kinds": ["C"]}]]
     policies = [policy(requiredAPIs=needs, namespaceSelector={"matchLabels": {"a": "b"}}, **ON)]

@@ -34,6 +34,7 @@ class Policy:
     strict: bool = False
     expires: datetime | None = None
     contact: str = ""
+    reason: str = ""
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -51,6 +52,7 @@ class Policy:
             bool(spec.strict),
             datetime.fromisoformat(spec.expires) if spec.expires else None,
             spec.contact or "",
+            spec.reason or "",
         )
 
     def has_expired(self, now: datetime) -> bool:

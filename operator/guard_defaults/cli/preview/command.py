@@ -4,21 +4,25 @@ import argparse
 import asyncio
 import contextlib
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from guard_defaults.admission import loading
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.api.names import Object
 from guard_defaults.cli import output
 from guard_defaults.cli.files import policies
 from guard_defaults.cli.files.documents import Document, Reader
 from guard_defaults.cli.output import Word, counted
 from guard_defaults.cli.preview import explanation
-from guard_defaults.cli.preview.simulation import Result, Simulation
-from guard_defaults.cli.preview.subjects import Subject, namespaces, subjects
+from guard_defaults.cli.preview.simulation import Result, Simulation, World
+from guard_defaults.cli.preview.subjects import namespaces, subjects
 from guard_defaults.policy.policies import Policy, PolicySet
 from guard_defaults.policy.situation import Situation
 from guard_defaults.policy.workloads import labels_of
+
+if TYPE_CHECKING:
+    from guard_defaults.cluster.client import Cluster
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -31,20 +35,29 @@ def main(arguments: argparse.Namespace) -> int:
         links = loading.load(arguments.hooks)
     chosen = list(subjects(documents, links, arguments.namespace))
 
-    stored: Sequence[Object | None]
+    async def simulate(world: World) -> tuple[Situation, list[Result]]:
+        _warn_of_unknown(world.situation, (s.namespace(world.namespace) for s, _ in world.subjects))
+        simulation = Simulation(world, links, documents)
+        with contextlib.redirect_stdout(sys.stderr):
+            return world.situation, [await simulation.apply(*pair) for pair in world.subjects]
+
     if arguments.policies:
         situation = _from_files(arguments, reader.read(arguments.policies), documents)
-        default, stored = arguments.namespace or "default", [None] * len(chosen)
+        world = World(situation, arguments.namespace or "default", [(s, None) for s in chosen])
+        situation, results = asyncio.run(simulate(world))
     else:
-        from guard_defaults.cli.preview.stored import read  # The client takes long to import.
+        # The client takes long to import.
+        from guard_defaults.cli import connection
+        from guard_defaults.cli.preview import stored
+
+        async def work(cluster: "Cluster") -> tuple[Situation, list[Result]]:
+            return await simulate(
+                await stored.world(cluster, arguments.namespace, chosen, documents)
+            )
 
         if any(map(policies.is_policy, documents)):
             output.warn("the cluster's policies are used, not those in -f; see --policies")
-        situation, default, stored = read(arguments, chosen, namespaces(documents))
-    _warn_of_unknown(situation, (subject.namespace(default) for subject in chosen))
-
-    with contextlib.redirect_stdout(sys.stderr):
-        results = asyncio.run(_apply(Simulation(situation, links), chosen, default, stored))
+        situation, results = connection.run(arguments, work)
     if arguments.output == "table":
         _explain(situation, results, len(documents) - len(results))
     else:
@@ -63,20 +76,15 @@ def _from_files(
     if unchecked := [name for name, spec in specs.items() if spec.required_apis]:
         output.warn(f"requiredAPIs was not checked; taken as active: {', '.join(unchecked)}")
     labels = {name: labels_of(obj) for name, obj in namespaces([*given, *documents]).items()}
-    return Situation(PolicySet(Policy.of(name, spec) for name, spec in specs.items()), labels)
+    every, now = [Policy.of(name, spec) for name, spec in specs.items()], datetime.now(UTC)
+    idle = {policy.name: "has expired" for policy in every if policy.has_expired(now)}
+    return Situation(PolicySet(p for p in every if p.name not in idle), labels, idle=idle)
 
 
 def _warn_of_unknown(situation: Situation, used: Iterable[str]) -> None:
     if situation.policies.reads_namespace_labels:
         for name in sorted(set(used) - situation.namespaces.keys()):
             output.warn(f"namespace {name} is taken to have no labels; add its Namespace to -f")
-
-
-async def _apply(
-    simulation: Simulation, chosen: Iterable[Subject], default: str, stored: Iterable[Object | None]
-) -> list[Result]:
-    pairs = zip(chosen, stored, strict=True)
-    return [await simulation.apply(each, each.namespace(default), old) for each, old in pairs]
 
 
 def _explain(situation: Situation, results: list[Result], others: int) -> None:

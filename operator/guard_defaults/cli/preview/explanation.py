@@ -25,6 +25,8 @@ _VERDICTS = {
     "updated": "would be updated",
     "deployed": "would get a new Revision",
     "kept": "would keep its template: no new Revision",
+    "reused": "would go back to an existing Revision, as that is: no new Revision",
+    "conflicting": "would be updated, but get no Revision",
 }
 
 
@@ -53,7 +55,9 @@ def show(situation: Situation, result: Result) -> None:
 
 def _show_keys(situation: Situation, result: Result) -> None:
     labels = workloads.labels_of(result.object)
-    resolution = situation.resolve(result.namespace, labels, workloads.workload_name(result.object))
+    own_name = workloads.workload_name(result.object)
+    resolution = situation.resolve(result.namespace, labels, own_name)
+    workload = f"{result.namespace}/{own_name}"
     stored = Stored.of(result.object)
     rows = list(_rows(result, resolution, stored, standing(resolution, stored)))
     if rows:
@@ -61,7 +65,8 @@ def _show_keys(situation: Situation, result: Result) -> None:
     if workloads.owned_by_service(result.object):
         output.say("  a Service owns it, so it is checked against Enforce but gets no defaults")
     for policy in situation.policies.policies:
-        if why := _aside(policy, resolution, situation.labels(result.namespace), labels):
+        why = _mismatch(policy, situation.labels(result.namespace), labels, workload)
+        if why := why or _part(policy, resolution):
             output.say(f"  policy {policy.name} {why}")
     for name, why in situation.idle.items():
         output.say(f"  policy {name} {why}")
@@ -137,7 +142,7 @@ def _next_deploy(after: Entry | None) -> str:
     return f"the next deploy takes {quoted(after.value)} from {after.source}"
 
 
-def _aside(policy: Policy, resolution: Resolution, namespace: Labels, own: Labels) -> str | None:
+def _mismatch(policy: Policy, namespace: Labels, own: Labels, workload: str) -> str | None:
     for field, selector, labels in (
         ("namespaceSelector", policy.namespaces, namespace),
         ("objectSelector", policy.objects, own),
@@ -145,12 +150,27 @@ def _aside(policy: Policy, resolution: Resolution, namespace: Labels, own: Label
         if term := selector.unmet(labels):
             found = quoted(labels[term.key]) if term.key in labels else "absent"
             return f"does not match: its {field} asks for {term}, and the label is {found}"
+    if policy.workloads and workload not in policy.workloads:
+        return f"does not match: its workloads do not name {workload}"
+    return None
+
+
+def _part(policy: Policy, resolution: Resolution) -> str | None:
+    """What a policy that matches does, beyond the keys that it sets."""
     exempt = resolution.exempt
     if policy is exempt:
-        return f"exempts it from every policy of priority {policy.priority} or lower"
+        text = f"exempts it from every policy of priority {policy.priority} or lower"
+        text += (
+            f" until {policy.expires.isoformat().replace('+00:00', 'Z')}" if policy.expires else ""
+        )
+        return policy.signed(f"{text}: {policy.reason}" if policy.reason else text)
     if exempt and policy.rank > exempt.rank:
         return f"is hidden by {_described(exempt)}"
-    return "only audits, and changes nothing" if policy.mode == "Audit" else None
+    if policy.mode == "Audit":
+        return "only audits, and changes nothing"
+    if policy.strict:
+        return "is strict: no options of the user's own, and no more traffic without its values"
+    return None
 
 
 def _described(policy: Policy) -> str:

@@ -1,21 +1,29 @@
 """One `kubectl apply`, put through the operator's own chain."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
+from pydantic import AliasPath, Field
+
+from guard_defaults.admission import traffic
 from guard_defaults.admission.chain import Chain
 from guard_defaults.admission.hooked import HookError
 from guard_defaults.admission.loading import Named
 from guard_defaults.admission.review import RefusedError, Review
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.api.names import Object
-from guard_defaults.cli.preview import knative
+from guard_defaults.api.names import SERVING, Object
+from guard_defaults.api.text import at_most
+from guard_defaults.cli.files import shapes
+from guard_defaults.cli.files.documents import Document
+from guard_defaults.cli.preview import knative, reuse
 from guard_defaults.cli.preview.applying import applied, with_changes
 from guard_defaults.cli.preview.subjects import Subject
+from guard_defaults.cluster.resources import CONFIGURATIONS, REVISIONS, SERVICE_ACCOUNTS, Resource
 from guard_defaults.policy import workloads, writes
+from guard_defaults.policy.enforcement import TOKEN
 from guard_defaults.policy.policies import Resolution
 from guard_defaults.policy.situation import Situation
-from guard_defaults.policy.workloads import TEMPLATE_ANNOTATIONS, get, put
+from guard_defaults.policy.workloads import TEMPLATE, TEMPLATE_ANNOTATIONS, get, put
 
 USER = "guard-defaults:preview"
 
@@ -24,7 +32,33 @@ _NAME_KEPT = (
     "counts its own defaults as changes if the file lacks them; give a new name"
 )
 
-Verdict = Literal["created", "deployed", "kept", "updated", "refused"]
+Verdict = Literal["created", "deployed", "kept", "reused", "conflicting", "updated", "refused"]
+
+
+async def _find_nothing(resource: Resource, namespace: str, name: str) -> None:
+    return None
+
+
+class World(NamedTuple):
+    """What the files are applied to."""
+
+    situation: Situation
+    namespace: str
+    """For the objects that name none."""
+    subjects: Sequence[tuple[Subject, Object | None]]
+    """Each with the stored object, if there is one."""
+    find: traffic.Finder = _find_nothing
+
+
+class _Target(shapes.Shape):
+    revision_name: str = ""
+    configuration_name: str = ""
+    tag: str = ""
+    percent: int = 0
+
+
+class _Routing(shapes.Shape):
+    traffic: list[_Target] = Field([], validation_alias=AliasPath("spec", "traffic"))
 
 
 class Result(NamedTuple):
@@ -53,12 +87,19 @@ class Result(NamedTuple):
 
 
 class Simulation:
-    def __init__(self, situation: Situation, links: Sequence[Named]) -> None:
-        self._situation = situation
-        self._chain = Chain(links, self._resolve)
+    def __init__(self, world: World, links: Sequence[Named], documents: Iterable[Document]) -> None:
+        self._situation, self._namespace, _, self._find = world
+        self._strict = any(policy.strict for policy in self._situation.policies.policies)
+        self._accounts = {
+            self._title(each.object): each.object
+            for each in documents
+            if each.is_core("ServiceAccount")
+        }
+        self._tokenless: set[str] = set()
+        self._chain = Chain(links, self._resolve, is_tokenless=self._tokenless.__contains__)
 
-    async def apply(self, subject: Subject, namespace: str, stored: Object | None) -> Result:
-        document = subject.document
+    async def apply(self, subject: Subject, stored: Object | None) -> Result:
+        document, namespace = subject.document, subject.namespace(self._namespace)
         request = applied(put(document.object, ("metadata", "namespace"), namespace), stored)
         if stored and subject.is_workload:
             request = _after_knative(request, stored)
@@ -76,8 +117,7 @@ class Simulation:
         refusal = None
         try:
             if not self._situation.exclusion(namespace):
-                await self._chain.run("mutate", review)
-                await self._chain.run("validate", review)
+                await self._admit(subject, review)
         except RefusedError as error:
             refusal = str(error)
         except HookError as error:
@@ -86,14 +126,43 @@ class Simulation:
         verdict = _verdict(subject, review.object, stored)
         if stored and verdict == "deployed" and knative.keeps_its_name(review.object, stored):
             refusal = refusal or _NAME_KEPT
+        name = workloads.revision_name(review.object) if subject.is_workload else None
+        if name and not refusal and (revision := await self._find(REVISIONS, namespace, name)):
+            review.warnings += at_most(reuse.warnings(review.object, revision, verdict != "kept"))
+            if verdict == "deployed":
+                verdict = "reused" if reuse.is_reused(review.object, revision) else "conflicting"
         warnings = [text for text in dict.fromkeys(review.warnings) if text not in (refusal or "")]
         verdict = "refused" if refusal else verdict
         return Result(subject, namespace, request, review.object, verdict, refusal, warnings)
 
+    async def _admit(self, subject: Subject, review: Review) -> None:
+        if subject.is_workload:
+            await self._look_up_account(review)
+        await self._chain.run("mutate", review)
+        await self._chain.run("validate", review)
+        is_route = (review.group, review.resource) == (SERVING, "routes")
+        if self._strict and (subject.is_workload or is_route):
+            subject.document.require(_Routing.errors(subject.document.object))
+            await traffic.check(review, self._resolve, self._find)
+
+    async def _look_up_account(self, review: Review) -> None:
+        name = get(review.object, *TEMPLATE, "spec", "serviceAccountName") or "default"
+        title = f"{review.namespace}/{name}"
+        account = await self._find(SERVICE_ACCOUNTS, review.namespace, name)
+        # A ServiceAccount in the input is applied along with the workloads.
+        if title in self._accounts:
+            account = applied(self._accounts[title], account)
+        if get(account, TOKEN) is False:
+            self._tokenless.add(title)
+
+    def _title(self, obj: Object) -> str:
+        return f"{get(obj, 'metadata', 'namespace') or self._namespace}/{shapes.name_of(obj)}"
+
     async def _resolve(self, namespace: str, obj: Object, _: Object | None) -> Resolution:
-        return self._situation.resolve(
-            namespace, workloads.labels_of(obj), workloads.workload_name(obj)
-        )
+        name = workloads.workload_name(obj)
+        if obj.get("kind") == "Revision" and self._situation.policies.object_keys:
+            obj = await self._find(CONFIGURATIONS, namespace, name) or obj
+        return self._situation.resolve(namespace, workloads.labels_of(obj), name)
 
 
 def _after_knative(request: Object, stored: Object) -> Object:

@@ -34,10 +34,13 @@ class Subject(NamedTuple):
 
 
 def subjects(
-    documents: Iterable[Document], links: Sequence[Named], namespace: str | None
+    documents: Iterable[Document],
+    links: Sequence[Named],
+    namespace: str | None,
+    also: Iterable[tuple[str, str]] = (),
 ) -> Iterator[Subject]:
-    """Knative's Services and Configurations, and whatever else a hook is for."""
-    hooked = {(hook.group, hook.resource) for _, hook in links if hook}
+    """Knative's Services and Configurations, and the resources that a hook or `also` names."""
+    hooked = {(hook.group, hook.resource) for _, hook in links if hook}.union(also)
     for document in documents:
         obj = document.object
         if document.group == SERVING and document.kind in _WORKLOADS:
