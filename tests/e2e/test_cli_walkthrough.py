@@ -15,6 +15,8 @@ from tests.support.waiting import eventually
 
 PAGE = ROOT / "docs/walkthrough.md"
 STEP = re.compile(r"^\$ (.*<<EOF\n(?s:.*?)\nEOF|.*)\n((?:(?!\$ |```).*\n)*)", re.MULTILINE)
+# The sandbox's port differs from run to run, so the page shows this line in its place.
+CONTEXT = "Context production, server https://kubernetes.example.com:6443"
 
 
 def test_the_walk_through_runs_as_written(cluster, tmp_path):
@@ -25,6 +27,8 @@ def test_the_walk_through_runs_as_written(cluster, tmp_path):
     assert len(steps) == PAGE.read_text().count("\n$ ") > 0
 
     with knative.webhook(cluster), Serving(cluster, "shop") as serving:
+        resolved = {"name": "user-container", "imageDigest": DIGEST}
+        serving.revision_status = {"containerStatuses": [resolved]}
         serving.deploy(service("api", "shop", image=DIGEST))
         serving.deploy(service("web", "shop", image="example.com/web:1"))
         serving.deploy(service("legacy", "shop", image=DIGEST, annotations={ACTIVATE: "disable"}))
@@ -38,6 +42,7 @@ def test_the_walk_through_runs_as_written(cluster, tmp_path):
                 text=True,
                 timeout=120,
             )
-            assert (ran.stdout, ran.returncode) == (shown, "# exits 1" in command), command
-            if command.startswith("kubectl delete gd"):
+            printed = re.sub(r"(?m)^Context .*", CONTEXT, ran.stdout)
+            assert (printed, ran.returncode) == (shown, "# exits 1" in command), command
+            if command.startswith("kubectl delete gd cluster"):
                 eventually(lambda: not cluster.defaults("shop"))
