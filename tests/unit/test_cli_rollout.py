@@ -58,6 +58,14 @@ def test_a_mark_holds_only_for_the_template_that_it_made():
     assert Mark.of(service(image="other") | marked) is None
 
 
+def test_a_mark_of_the_first_release_is_read_and_its_revision_counts_as_an_earlier_runs():
+    obj = with_status(2, "a-2", "a-1", ConfigurationsReady="Unknown")
+    text = f"2030-01-02T03:04:05Z id=1a2b3c4d template={MARK.template} previous=a-1"
+    obj["metadata"]["annotations"] = {ROLLOUT: text}
+    step = plan.step_for(Situation(PolicySet([]), {}), obj, None, ())
+    assert (step.result, step.is_old, step.mark.failure) == ("requested", True, "")
+
+
 def test_a_status_about_the_revision_before_is_neither_success_nor_failure():
     assert services.ready_revision(BEFORE, MARK) is None
     assert services.ready_revision(with_status(2, "a-1", "a-1", Ready="True"), MARK) is None

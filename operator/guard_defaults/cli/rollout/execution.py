@@ -33,8 +33,6 @@ class Execution:
 
     async def run(self, steps: Sequence[Step]) -> None:
         pending = [step for step in steps if step.result == "requested"]
-        for step in pending:
-            step.is_old = step.mark is not None and _age(step.mark) >= self.timeout
         for start in range(0, len(pending), self.batch):
             await self._take_all(pending[start : start + self.batch])
         waiting = deque(plan.startable(steps, self.max_failures))
@@ -93,7 +91,8 @@ class Execution:
 
     async def _await_revision(self, step: Step, mark: Mark) -> None:
         clock = asyncio.get_running_loop().time
-        deadline, pause = clock() + self.timeout - _age(mark), _FIRST_POLL
+        spent = max((datetime.now(UTC) - mark.time).total_seconds(), 0)
+        deadline, pause = clock() + self.timeout - spent, _FIRST_POLL
         while True:
             try:
                 now = await self.cluster.find(_path(step))
@@ -119,10 +118,6 @@ class Execution:
                 return
             await asyncio.sleep(min(pause, deadline - clock()))
             pause = min(pause * 1.5, _SLOWEST_POLL)
-
-
-def _age(mark: Mark) -> float:
-    return max((datetime.now(UTC) - mark.time).total_seconds(), 0)
 
 
 def _went_as_planned(step: Step, answer: Object) -> bool:

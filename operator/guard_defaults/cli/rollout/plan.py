@@ -38,7 +38,7 @@ class Step:
     warnings: dict[str, str] = field(default_factory=dict)
     """Messages, each under a word that scripts can rely on."""
     is_old: bool = False
-    """Whether it had failed, or run out of time, before this run began."""
+    """Whether an earlier run changed the Service."""
     previous_pod: PodTemplate | None = None
     """That of the Revision from before, where a strict policy will ask for it."""
 
@@ -67,8 +67,8 @@ def step_for(
     step = Step(obj, standing, resolution=assessment.resolution)
     if not standing.changes and (mark := Mark.of(obj)) and not services.ready_revision(obj, mark):
         step.mark, step.result, step.message = mark, "requested", "by an earlier run"
+        step.is_old = True
         if why := services.failure(obj, mark):
-            step.is_old = True
             step.end("failed", "revision-failed", f"in an earlier run: {why}")
         return step
     involved = {violation.policy for violation in standing.decision.violations}

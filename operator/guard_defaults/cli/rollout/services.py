@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from guard_defaults.api.names import ROLLOUT, Object
 from guard_defaults.policy.workloads import TEMPLATE, Annotations, get
 
-_MARK = re.compile(r"(\S{20}) id=[^\W_]+_?(\w*) template=(\w+) previous=([-a-z0-9.]*)")
+_MARK = re.compile(r"(\S{20}) id=[^\W_]+(?:_|\b)(\w*) template=(\w+) previous=([-a-z0-9.]*)")
 _ZERO = re.compile(r"[-+]?0+")
 _AUTOSCALING = "autoscaling.knative.dev/"
 
