@@ -192,7 +192,9 @@ def test_preview_of_a_create_is_what_is_stored_with_or_without_a_cluster(cluster
         assert [annotations(each) for each in ran.json["items"][:-1]] == real
 
 
-def test_preview_of_a_rollback_to_a_named_revision_says_what_that_revision_has(team):
+def test_preview_of_a_rollback_to_a_named_revision_says_what_that_revision_has(
+    team, knative_webhook
+):
     def version(name, image="example.com/app:1"):
         return service("app", team.namespace, revision=name, image=image)
 
