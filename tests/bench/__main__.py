@@ -16,6 +16,7 @@ PARTS = {
         layer.layer,
         reviews.policies,
         scale.scale,
+        scale.tenfold,
         reviews.leak,
         limits.limits,
     )

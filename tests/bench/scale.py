@@ -1,131 +1,212 @@
-"""A large cluster, beside one of a tenth of the size."""
+"""A large cluster on the real API server, and one of ten times the size from a stand-in."""
 
-import itertools
+import contextlib
 import json
 import statistics
-import threading
+import subprocess
+import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
-from tests.bench.measuring import Figure, for_seconds, mebibytes, p99, repeated, send
+from guard_defaults.sandbox.operator import Operator
+from tests.bench.measuring import Figure, cpu_seconds, for_seconds, mebibytes, p99, repeated, send
+from tests.bench.population import Population, samples, team_policy
+from tests.bench.replay import replaying
 from tests.bench.reviews import CREATE, start_ours
+from tests.support import guard_service
 from tests.support.api import ref
-from tests.support.objects import policy, service
+from tests.support.objects import CONTROLLER
 from tests.support.sandbox import Sandbox
-from tests.support.waiting import eventually
 
-ROUNDS = 3
+SERVICES, POLICIES = 10_000, 100
+POLICY = ref("GuardDefaults", "cluster")
+MOST_SECONDS = 1200
+CHANGES, CHANGE_SECONDS = 100, 10
 
 
-class Cluster:
-    """Ten Services a namespace, and ten namespaces a policy, besides one policy for all."""
+class Leader:
+    """A new process, which has to list and count everything."""
 
-    def __init__(self, sandbox, services):
-        self.sandbox, self.services = sandbox, services
-        self.operator = start_ours(sandbox)
-        teams = services // 100
-        for team in range(1, teams):
-            selector = {"matchLabels": {"team": str(team)}}
-            sandbox.api.create(
-                policy(
-                    f"team-{team}",
-                    namespaceSelector=selector,
-                    templateAnnotations={"team": str(team)},
-                )
-            )
-        sandbox.wait_for(f"team-{teams - 1}", "Ready", "True")
-        namespaces = [sandbox.namespace({"team": str(n % teams)}) for n in range(services // 10)]
-        with ThreadPoolExecutor(4) as pool:
-            list(pool.map(self._fill, (namespaces[part::4] for part in range(4))))
-        self._wait_until_counted("current")
+    def __init__(self, sandbox, population, *flags):
+        self._sandbox, self._population = sandbox, population
+        self.flip()
+        self.operator = Operator(sandbox, flags)
+        self.process = self.operator.process
+        self.process.wait_until(lambda: self.operator.get("/healthz")[0])
+        self._started = time.monotonic()
 
-    def _fill(self, namespaces):
-        api = self.sandbox.client()
-        for namespace, number in itertools.product(namespaces, range(10)):
-            name = f"{namespace}-app-{number}"
-            own = {"autoscaling.knative.dev/min-scale": "1", "example.com/commit": name}
-            manifest = service(name, namespace, annotations=own, labels={"app": name})
-            applied = {"kubectl.kubernetes.io/last-applied-configuration": json.dumps(manifest)}
-            api.create(manifest | {"metadata": manifest["metadata"] | {"annotations": applied}})
+    def __enter__(self):
+        return self
 
-    def _wait_until_counted(self, state):
-        def counted():
-            status = self.sandbox.api.get(ref("GuardDefaults", "cluster")).get("status", {})
-            return status.get("coverage", {}).get(state) == self.services
-
-        eventually(counted, timeout=120)
+    def __exit__(self, *_):
+        self.process.stop()
 
     def flip(self):
-        """Make every Service outdated, or current again, and return the state to wait for."""
-        stored = self.sandbox.api.get(ref("GuardDefaults", "cluster"))
-        current = stored["spec"]["guard"]["podMonitorInterval"] == "2s"
+        """Make every Service outdated, or current again."""
+        current = self._sandbox.api.get(POLICY)["spec"]["guard"]["podMonitorInterval"] == "2s"
         guard = {"podMonitorInterval": "9s" if current else "2s"}
-        self.sandbox.api.patch(stored, {"spec": {"guard": guard}})
-        return "outdated" if current else "current"
+        self._sandbox.api.patch(POLICY, {"spec": {"guard": guard}})
+        self._state = "outdated" if current else "current"
 
-    def restart(self):
-        """A new leader, which has to list and count everything."""
-        self.operator.process.stop()
-        state = self.flip()
-        self.operator.start()
-        self.operator.process.wait_until(lambda: self.operator.get("/healthz")[0])
-        return state
+    def is_counted(self):
+        stored = self._sandbox.api.get(POLICY)
+        status, services = stored.get("status", {}), self._population.services
+        found = [status.get("coverage", {}).get(field) for field in (self._state, "unguarded")]
+        observed = status.get("observedGeneration") == stored["metadata"]["generation"]
+        return observed and found == [services, services // 10]
 
-    def seconds_to_coverage(self):
-        state = self.restart()
-        started = time.monotonic()
-        self._wait_until_counted(state)
-        return time.monotonic() - started
+    def wait(self):
+        """The seconds from its start to the right counts."""
+        while not self.is_counted():
+            assert time.monotonic() < self._started + MOST_SECONDS, self._sandbox.api.get(POLICY)
+            time.sleep(0.2)
+        return time.monotonic() - self._started
 
-    def latencies_until_counted(self, state):
+    def tail(self, seconds):
+        return p99(send(self.operator.webhook_port, repeated(CREATE), for_seconds(seconds)))
+
+    def tail_while_counting(self):
+        """The median p99 of up to five seconds, each of which began before the count ended."""
         self.operator.wait_until_ready()
-        counted = threading.Thread(target=self._wait_until_counted, args=[state])
-        counted.start()
-        return send(self.operator.webhook_port, repeated(CREATE), lambda _: not counted.is_alive())
+        tails = [self.tail(1)]
+        while len(tails) < 5 and not self.is_counted():
+            tails.append(self.tail(1))
+        return statistics.median(tails)
 
-    def idle_latencies(self):
-        send(self.operator.webhook_port, repeated(CREATE), for_seconds(2))  # Until it is at rest.
-        return send(self.operator.webhook_port, repeated(CREATE), for_seconds(2))
+    def tails_once_counted(self):
+        """While it counts again after a policy change, and then at rest."""
+        self.flip()
+        busy = self.tail_while_counting()
+        self.wait()
+        self._rest()
+        return busy, statistics.median(self.tail(1) for _ in range(5))
+
+    def cpu_while_one_service_changes(self):
+        """CPU seconds for a steady run of changes, each of which changes the counts."""
+        knative = self._sandbox.client(CONTROLLER)
+        self._sandbox.api.apply(self._population.namespace(0))
+        changed = json.loads(self._population.text("services", 1))
+        del changed["metadata"]["uid"], changed["metadata"]["managedFields"]
+        changed["metadata"]["name"] = "changing"
+        self._rest()
+        before = cpu_seconds(self.process)
+        for number in range(CHANGES):
+            (knative.delete if number % 2 else knative.create)(changed)
+            time.sleep(CHANGE_SECONDS / CHANGES)
+        return cpu_seconds(self.process) - before
+
+    def _rest(self):
+        """Until it has written the status of each policy, so that nothing else takes its time."""
+
+        def versions():
+            stored = self._sandbox.api.list("GuardDefaults")
+            return [each["metadata"]["resourceVersion"] for each in stored]
+
+        before = None
+        while before != (before := versions()):
+            assert time.monotonic() < self._started + MOST_SECONDS
+            time.sleep(2)
+
+
+def _prepared(sandbox):
+    """The samples, with the operator installed and stopped."""
+    sandbox.install_knative()
+    found = samples(sandbox)
+    guard_service.set_up_knative(sandbox.api)
+    start_ours(sandbox).process.stop()
+    for team in range(1, POLICIES):
+        sandbox.api.create(team_policy(team))
+    return found
+
+
+def _memory(name, peak, most, baseline=""):
+    return Figure(name, f"{peak:.0f} MiB", baseline, f"at most {most} MiB", peak <= most)
+
+
+def _tails(what, starting, recounting, idle):
+    for when, tail in (("a start", starting), ("a policy change", recounting)):
+        yield Figure(
+            f"p99 of a review while {what} are counted after {when}",
+            f"{tail * 1000:.1f} ms ({tail / idle:.1f}x)",
+            f"idle: {idle * 1000:.1f} ms",
+            "at most 3x",
+            tail <= 3 * idle,
+        )
+
+
+def _report(sandbox):
+    """The peak MiB and the seconds of `report -A`."""
+    command = [sys.executable, "-m", "guard_defaults", "report", "-A", "-o", "json"]
+    started = time.monotonic()
+    with (sandbox.folder / "report").open("w+") as out:
+        process = subprocess.Popen(command, env=sandbox.env, stdout=out)
+        peak = 0
+        # The rusage of a child includes the memory of the process that it was forked from.
+        while process.poll() is None:
+            with contextlib.suppress(OSError, TypeError):
+                peak = mebibytes(SimpleNamespace(popen=process), "VmHWM")
+            time.sleep(0.02)
+        out.seek(0)
+        assert (process.returncode, out.read().count("old-revision")) == (0, SERVICES // 10)
+    return peak, time.monotonic() - started
 
 
 def scale():
-    with Sandbox() as one, Sandbox() as other:
-        large, small = Cluster(one, 10_000), Cluster(other, 1_000)
-        peaks = {each: [mebibytes(each.operator.process, "VmHWM")] for each in (large, small)}
-        seconds = {large: [], small: []}
-        for _, each in itertools.product(range(ROUNDS), (large, small)):
-            seconds[each].append(each.seconds_to_coverage())
-            peaks[each].append(mebibytes(each.operator.process, "VmHWM"))
+    with Sandbox() as sandbox:
+        population = Population(_prepared(sandbox), SERVICES, POLICIES)
+        population.store(sandbox)
+        with Leader(sandbox, population) as leader:
+            starting = leader.tail_while_counting()
+            leader.wait()
+            tails = leader.tails_once_counted()
+            peak = mebibytes(leader.process, "VmHWM")
+        name = "10,000 Services, Configurations and Routes, 30,000 Revisions, 100 policies"
+        yield _memory(f"Peak memory of the leader: {name}", peak, 130)
+        yield from _tails("they", starting, *tails)
+        peak, seconds = _report(sandbox)
+    yield _memory("Peak memory of `report -A -o json` on them", peak, 200, f"in {seconds:.0f} s")
 
-        tails = {"idle": [], "after a policy change": [], "after a start": []}
-        for _ in range(ROUNDS):
-            tails["idle"].append(p99(large.idle_latencies()))
-            tails["after a policy change"].append(p99(large.latencies_until_counted(large.flip())))
-            peaks[large].append(mebibytes(large.operator.process, "VmHWM"))
-            tails["after a start"].append(p99(large.latencies_until_counted(large.restart())))
 
-    yield Figure(
-        "Peak memory of the leader: 10,000 Services, 1,000 namespaces, 100 policies",
-        f"{max(peaks[large]):.0f} MiB",
-        f"a tenth of the size: {max(peaks[small]):.0f} MiB",
-        "at most 150 MiB",
-        max(peaks[large]) <= 150,
-    )
-    slow, quick = (statistics.median(seconds[each]) for each in (large, small))
+def tenfold():
+    with Sandbox() as sandbox:
+        found = _prepared(sandbox)
+
+        @contextlib.contextmanager
+        def leading(services, policies):
+            population = Population(found, services, policies)
+            with (
+                replaying(sandbox, population) as kubeconfig,
+                Leader(sandbox, population, f"--kubeconfig={kubeconfig}") as leader,
+            ):
+                yield leader
+
+        with leading(SERVICES, POLICIES) as leader:
+            quick = leader.wait()
+        for team in range(POLICIES, 10 * POLICIES):
+            sandbox.api.create(team_policy(team))
+        with leading(SERVICES, 10 * POLICIES) as leader:
+            leader.wait()
+            few = leader.cpu_while_one_service_changes()
+        with leading(10 * SERVICES, 10 * POLICIES) as leader:
+            slow = leader.wait()
+            many = leader.cpu_while_one_service_changes()
+            tails = leader.tails_once_counted()
+            peak = mebibytes(leader.process, "VmHWM")
+        with leading(10 * SERVICES, 10 * POLICIES) as leader:
+            starting = leader.tail_while_counting()
+    yield _memory("Peak memory of the leader with ten times all that, from a stand-in", peak, 256)
     yield Figure(
         "Time from the start to their coverage",
-        f"{slow:.1f} s ({slow / quick:.1f}x)",
+        f"{slow:.0f} s ({slow / quick:.1f}x)",
         f"a tenth of the size: {quick:.1f} s",
-        "at most 10x",
-        slow <= 10 * quick,
+        "at most 12x",
+        slow <= 12 * quick,
     )
-    idle = statistics.median(tails.pop("idle"))
-    for when, taken in tails.items():
-        busy = statistics.median(taken)
-        yield Figure(
-            f"p99 of a review while they are counted {when}",
-            f"{busy * 1000:.1f} ms ({busy / idle:.1f}x)",
-            f"idle: {idle * 1000:.1f} ms",
-            "at most 3x",
-            busy <= 3 * idle,
-        )
+    yield Figure(
+        f"CPU of the leader while one Service of 100,000 changes {CHANGES} times",
+        f"{many:.2f} s ({many / few:.1f}x)",
+        f"one of 10,000: {few:.2f} s",
+        "at most 1.5x",
+        many <= 1.5 * few,
+    )
+    yield from _tails("ten times as many", starting, *tails)

@@ -9,7 +9,7 @@ import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator
 from http import HTTPStatus
-from typing import Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from guard_defaults.api.names import Object
 from guard_defaults.cluster.client import ApiError, Cluster
@@ -35,9 +35,10 @@ class Mirror(Generic[T]):
         *,
         name: str | None = None,
         namespace: str | None = None,
-        turn: asyncio.Lock | None = None,
+        beside: "Mirror[Any] | None" = None,
     ) -> None:
-        """Mirrors that share a `turn` list one at a time, so only one page is in memory."""
+        """Mirrors `beside` one another list in turn, so that only one page is in memory, and
+        share the keys that they have in common."""
         self.resource = resource
         self.items: dict[str, T] = {}
         self.changed = Signal()
@@ -47,7 +48,8 @@ class Mirror(Generic[T]):
         """False from a known break in the watch until the list that makes up for it."""
         self.failure: ApiError | None = None
         """The last failed call, until a watch works again."""
-        self._turn = turn or asyncio.Lock()
+        self._beside = beside
+        self._turn: asyncio.Lock = beside._turn if beside else asyncio.Lock()
         self._listeners: list[Callable[[str, T | None], None]] = []
         self._cluster = cluster
         self._keep = keep
@@ -104,10 +106,11 @@ class Mirror(Generic[T]):
     async def _list(self) -> str:
         """It updates `items` in place, so a second list takes little more memory than the first."""
         unseen = self.items.copy()
+        known = {key: key for key in self._beside.items} if self._beside and not unseen else {}
         async for page in self._cluster.pages(self._path, self._query):
             async for obj in giving_way(page.pop("items", None) or ()):
                 unseen.pop(key := key_of(obj), None)
-                self._store(key, self._keep(obj))
+                self._store(known.get(key, key), self._keep(obj))
         await self._listed(unseen, served=True)
         return str(page["metadata"]["resourceVersion"])
 

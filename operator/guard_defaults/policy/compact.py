@@ -6,7 +6,7 @@ object's own name is left out wherever it recurs, and equal values are shared.
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from functools import lru_cache, wraps
+from functools import cache, lru_cache, wraps
 from typing import Any, NamedTuple, TypeVar, cast
 
 import orjson
@@ -110,7 +110,7 @@ def _reader(read: Callable[[Object, str], T]) -> Callable[[Object], T | Unreadab
     def reader(obj: Object) -> T | Unreadable:
         name, own = obj["metadata"]["name"], "{}"
         try:
-            return _shared_if_small(read(obj, name))
+            return _shared(read(obj, name), read.__name__)
         except Exception as error:
             found = get(obj, "metadata", "labels")
             if isinstance(found, dict) and all(isinstance(v, str) for v in found.values()):
@@ -178,23 +178,30 @@ def _traffic(obj: Object, name: str) -> str:
 
 
 def _ours(found: Stored) -> str:
-    return _packed([(key, value, printable(by)) for key, (value, by) in sorted(found.ours.items())])
+    entries = [(key, value, printable(by)) for key, (value, by) in sorted(found.ours.items())]
+    return _shared(_packed(entries), "ours")
 
 
 def _short(text: object, name: str) -> str:
-    return _shared(str(text or "")[:_LONGEST_NAME].replace(name, OWN_NAME))
+    return _shared(str(text or "")[:_LONGEST_NAME].replace(name, OWN_NAME), "names")
 
 
 def _packed(value: object, name: str = OWN_NAME) -> str:
-    return _shared_if_small(orjson.dumps(value).decode().replace(name, OWN_NAME))
+    return _shared(orjson.dumps(value).decode().replace(name, OWN_NAME), "texts")
 
 
-def _shared_if_small(value: T) -> T:
-    """The cache outlives the objects, so it must not hold on to a large one."""
+def _shared(value: T, sort: str) -> T:
+    """An equal value that is in use already, if one was seen lately.
+
+    Each sort has its own pool, so that values which never recur do not push out those that do.
+    A pool outlives the objects, so it takes no large value. `sys.intern` is of no use here: on
+    Python 3.12 it never frees a string.
+    """
     parts = value if isinstance(value, tuple) else (value,)
     size = sum(len(part) for part in parts if isinstance(part, str))
-    return _shared(value) if size <= _LONGEST_SHARED else value
+    return cast(T, _pool(sort)(value)) if size <= _LONGEST_SHARED else value
 
 
-# Not sys.intern, which on Python 3.12 never frees a string.
-_shared: Callable[[T], T] = cast(Any, lru_cache(1024, typed=True)(lambda value: value))
+@cache
+def _pool(sort: str) -> Callable[[Any], Any]:
+    return lru_cache(2048)(lambda value: value)

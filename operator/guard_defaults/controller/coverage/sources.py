@@ -1,29 +1,29 @@
 """The objects that the leader counts: what they are now, what changed, and what cannot be read."""
 
-import asyncio
 import contextlib
 from functools import partial
 from typing import Any
 
+from guard_defaults.api.names import Object
 from guard_defaults.cluster import resources
 from guard_defaults.cluster.catalog import Catalog
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.loops import together
-from guard_defaults.cluster.mirror import Mirror
+from guard_defaults.cluster.mirror import Mirror, key_of
 from guard_defaults.policy import compact
+from guard_defaults.policy.compact import Template, Unreadable
 from guard_defaults.policy.estate import Estate
-from guard_defaults.policy.verdict import Verdict, false
+from guard_defaults.policy.verdict import Verdict, false, unknown
 
 
 class Sources:
     def __init__(self, cluster: Cluster, catalog: Catalog) -> None:
-        turn = asyncio.Lock()
-        self.services = Mirror(cluster, resources.SERVICES, compact.template_of, turn=turn)
+        self.services = first = Mirror(cluster, resources.SERVICES, compact.template_of)
         self._own: list[Mirror[Any]] = [
-            self.services,
-            Mirror(cluster, resources.CONFIGURATIONS, compact.template_of, turn=turn),
-            Mirror(cluster, resources.ROUTES, compact.route_of, turn=turn),
-            Mirror(cluster, resources.REVISIONS, compact.revision_of, turn=turn),
+            first,
+            Mirror(cluster, resources.CONFIGURATIONS, self._configuration_of, beside=first),
+            Mirror(cluster, resources.ROUTES, compact.route_of, beside=first),
+            Mirror(cluster, resources.REVISIONS, compact.revision_of, beside=first),
         ]
         self._of_namespaces: list[Mirror[Any]] = [catalog.namespaces, catalog.tokenless]
         self._needed, self._for_protection = self._own[:2], [*self._own[2:], catalog.tokenless]
@@ -48,7 +48,8 @@ class Sources:
     def trouble(self) -> Verdict | None:
         failing = [each for each in (*self._needed, *self._for_protection) if _fails(each)]
         if not failing:
-            return None
+            behind = any(each.loaded and not each.fresh for each in self._own)
+            return unknown("Counting", "the cluster is being listed again") if behind else None
         effect = "the counts are stale" if failing[0] in self._needed else "unguarded is left out"
         if refused := ", ".join(each.resource.plural for each in failing if each.refused):
             return false("Forbidden", f"{effect}: grant the operator list and watch on {refused}")
@@ -68,6 +69,13 @@ class Sources:
             for mirror in self._of_namespaces:
                 stack.enter_context(mirror.tells(self._note_namespace))
             await together(*(mirror.run(contained=True) for mirror in self._own))
+
+    def _configuration_of(self, obj: Object) -> Template | Unreadable:
+        """Most Configurations repeat a Service, whose annotations are then kept only once."""
+        kept, service = compact.template_of(obj), self.services.items.get(key_of(obj))
+        if isinstance(kept, Template) and isinstance(service, Template):
+            return kept._replace(users=service.users) if kept.users == service.users else kept
+        return kept
 
     def _note(self, kind: str, key: str, old: compact.Kept | None) -> None:
         self.estate.note(kind, key, old)
