@@ -2,6 +2,9 @@
 
 import csv
 import json
+import os
+import subprocess
+import sys
 
 import pytest
 import yaml
@@ -107,6 +110,17 @@ def test_report_says_what_enforce_would_do(shop, tmp_path):
     counts = {"current": 3, "outdated": 1, "overridden": 0, "violating": 1}
     assert (ran.code, ran.json["summary"]["underEnforce"]) == (0, {"cluster": counts})
     assert ACTIVATE in ran.by_name["off"]["underEnforce"]["cluster"]["refusals"][0]
+
+
+def test_report_shows_progress_on_a_terminal_and_keeps_it_out_of_the_result(shop):
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "guard_defaults", "report", "-n", "shop", "-o", "json"]
+    env = shop.env | {"TERM": "xterm"}
+    ran = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=theirs, timeout=60)
+    os.close(theirs)
+    with os.fdopen(ours, "rb", buffering=0) as terminal:
+        assert b"Reading" in terminal.read(4096)
+    assert len(json.loads(ran.stdout)["items"]) == 5
 
 
 def test_a_hardened_service_account_shows(shop):

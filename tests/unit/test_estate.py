@@ -7,14 +7,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guard_defaults.controller.coverage.tally import Tally, coverage_of, result_of, title_of
-from guard_defaults.policy import compact
+from guard_defaults.policy import compact, writes
 from guard_defaults.policy.estate import KINDS
 from guard_defaults.policy.protection import Surroundings
 from guard_defaults.policy.situation import Situation
 from guard_defaults.policy.workloads import put as with_field
 from tests.support.deciding import policy_set
 from tests.support.estates import estate_of, put, revision_of, route, traffic, workloads_of
-from tests.support.objects import ACTIVATE, GUARDED, RECORD, owned, revision, service
+from tests.support.objects import ACTIVATE, GUARDED, RECORD, annotations, owned, revision, service
 
 A, B = service("a"), service("b")
 CONFIGURATION = service("a", kind="Configuration")
@@ -112,12 +112,13 @@ def count(tally, estate, keys):
     return tally.groups, tally.gaps, coverage_of(tally.by_policy()["cluster"], True)
 
 
+DEFAULTED = annotations(writes.default(SITUATION.resolve("default", {}, "a"), A, None).object)
 NAMES = ["a", "b", "a-1", "a-2", "a-x", "b-1", "a-1-1"]
 
 
 def any_object(random):
     kind, name = random.choice(KINDS), random.choice(NAMES)
-    own = random.choice([{}, GUARDED, {ACTIVATE: "disable"}, {"k": 1}])
+    own = random.choice([{}, GUARDED, DEFAULTED, {ACTIVATE: "disable"}, {"k": 1}])
     named, owner = random.choices([None, None, *NAMES], k=2)
     if kind == "Revision":
         obj = revision(name, annotations=own)

@@ -99,8 +99,12 @@ class Estate:
             return Workload(*identity, compact.stored(kept), reachable)
         if kept.deleting and not reachable:
             return None
-        named = self.revisions.get(f"{namespace}/{compact.expanded(kept.named, name)}")
-        reused = compact.stored(named) if isinstance(named, Revision) else None
+        named_key = f"{namespace}/{compact.expanded(kept.named, name)}"
+        named = self.revisions.get(named_key)
+        reused = None
+        # Knative reuses only a Revision of the same Configuration.
+        if isinstance(named, Revision) and key in _makers(named_key, named):
+            reused = compact.stored(named)
         return Workload(*identity, compact.stored(kept), reachable, reused)
 
     def senders(self, revision: str) -> dict[str, int]:
