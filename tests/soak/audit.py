@@ -15,7 +15,7 @@ POLICY = {
     "rules": [
         {
             "level": "RequestResponse",
-            "verbs": ["create", "update", "patch", "delete"],
+            "verbs": ["create", "update", "patch"],
             "resources": [
                 {"group": "serving.knative.dev"},
                 {"group": "guard.security.knative.dev"},
