@@ -88,9 +88,10 @@ async def validate_traffic(
     **request: Any,
 ) -> None:
     """Under a strict policy, refuse more traffic for a Revision without the enforced values."""
-    catalog = memo.replica.view.catalog
+    catalog, seconds = memo.replica.view.catalog, memo.replica.view.options.webhook_timeout / 2
     with answering(body, old, userinfo, warnings, **request) as review:
-        await traffic.check(review, catalog.resolve, catalog.find)
+        enforced = await catalog.is_strict_in(review.namespace)
+        await traffic.check(review, catalog.resolve, catalog.find, enforced, seconds)
 
 
 @kopf.on.event(GROUP, VERSION, PLURAL)

@@ -205,9 +205,12 @@ def test_a_platforms_terms_are_kept_in_any_order_and_the_layer_stays_within_them
     other = {"key": "control-plane", "operator": "DoesNotExist"}
     path = f"/spec/matchConstraints/{first}"
     sandbox.api.patch(POLICY, [{"op": "add", "path": path, "value": other}])
+    sandbox.wait_for("cluster", "OutageSafe", "False", "Narrowed")
+    assert failure_policies(sandbox)["defaults"] == "Fail"
+    sandbox.api.patch(POLICY, [{"op": "replace", "path": path, "value": term}])
     set_policies(sandbox, ENFORCE)
     terms = sandbox.api.get(POLICY)["spec"]["matchConstraints"]["namespaceSelector"]
-    assert terms["matchExpressions"][0] == other
+    assert terms["matchExpressions"][0] == term
     assert (
         sandbox.api.get(MUTATING)["webhooks"][0]["namespaceSelector"]["matchExpressions"][0] == term
     )

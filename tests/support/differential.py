@@ -50,7 +50,7 @@ _OWN = {
     "Guard.knative.dev/Enabled": ["true"],
     "guard.knative.dev/pod-monitor-interval": ["2s", "9S"],
     f"guard.knative.dev/{'n' * 51}": ["x"],
-    "example.com/mine": ["1", "2"],
+    "example.com/mine": ["1", "2", '"qp":' * 600],
 }
 
 

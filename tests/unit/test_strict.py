@@ -1,7 +1,11 @@
 """What `strict`, `workloads` and `contact` add to the decision."""
 
+import asyncio
+
 import pytest
 
+from guard_defaults.admission import traffic
+from guard_defaults.admission.review import RefusedError, Review
 from guard_defaults.api.validation import validate
 from guard_defaults.policy import reachability, writes
 from guard_defaults.policy.workloads import PodTemplate
@@ -116,3 +120,22 @@ def test_only_a_strict_policys_values_hold_traffic_back():
     assert reachability.shortfall(resolution({"a": STRICT}), bare)[1].key == ACTIVATE
     assert reachability.shortfall(resolution({"a": STRICT, "b": note}), guarded) is None
     assert reachability.shortfall(resolution({"a": STRICT | {"strict": False}}), bare) is None
+
+
+@pytest.mark.parametrize(("count", "seconds"), [(101, None), (1, 0.01)], ids=["many", "slow"])
+async def test_traffic_that_cannot_be_checked_is_refused_only_under_enforce(count, seconds):
+    route = with_traffic(*((f"made-up-{n}", 0, f"tag-{n}") for n in range(count)))
+    where = {
+        "group": "serving.knative.dev",
+        "version": "v1",
+        "resource": "routes",
+        "namespace": "a",
+    }
+    review = Review(operation="CREATE", object=route, **where)
+
+    async def never(*_):
+        await asyncio.Event().wait()
+
+    await traffic.check(review, never, never, False, seconds)
+    with pytest.raises(RefusedError, match="cannot check so many or so large"):
+        await traffic.check(review, never, never, True, seconds)

@@ -21,7 +21,9 @@ def hook(phase, resource):
 
 def built(phase, spec, *flags, reached=True, native=False, chain=(), bundle=b"ca"):
     options = Options.of(build().parse_args(["run", *flags]), "own")
-    needs = Needs.of(policy_set({"a": spec} if spec else {}), bundle, reached, native)
+    policies = policy_set({"a": spec} if spec else {})
+    held = policy_set({"a": native}) if isinstance(native, dict) else policies if native else None
+    needs = Needs.of(policies, bundle, reached, held)
     return Builder(phase, options, chain, needs).build()
 
 
@@ -45,6 +47,8 @@ def closed(spec, *flags, **facts):
         (ENFORCE | {"strict": True}, {}, "defaults enforce revisions"),
         (ENFORCE, {"native": True}, "crowded"),
         (LABELLED, {"native": True}, "revisions crowded"),
+        (ENFORCE, {"native": LABELLED}, "revisions crowded"),
+        (ENFORCE, {"native": DEFAULT}, "revisions crowded"),
         (ENFORCE, {"native": True, "chain": hook("default", "services")}, "defaults crowded"),
         (None, {"native": True, "chain": hook("default", "services")}, "defaults"),
         (ENFORCE, {"native": True, "chain": hook("validate", "services")}, "enforce crowded"),

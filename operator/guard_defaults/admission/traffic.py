@@ -12,36 +12,53 @@ from guard_defaults.cluster.resources import CONFIGURATIONS, REVISIONS, Resource
 from guard_defaults.policy import reachability, workloads
 from guard_defaults.policy.workloads import get, pod_template_of
 
-# Each costs a call to the API server, and a review that timed out would let the write through.
-MAX_TARGETS = 100
+MAX_LOOKUPS = 100
 
 Finder = Callable[[Resource, str, str], Awaitable[Object | None]]
 """From a kind, a namespace and a name, to the object."""
 
 
-async def check(review: Review, resolve: Resolver, find: Finder) -> None:
-    """Raises RefusedError under Enforce, and adds warnings under Audit."""
-    obj, namespace = review.object, review.namespace
-    too_many = len(get(obj, "spec", "traffic") or ()) > MAX_TARGETS
-    if too_many and (await resolve(namespace, obj, review.old)).strict:
-        raise RefusedError(f"a strict policy checks at most {MAX_TARGETS} traffic targets")
-    names = reachability.promoted(obj, review.old, await _latest(review, find))
-    found = await asyncio.gather(*(find(REVISIONS, namespace, n) for n in names[: MAX_TARGETS + 1]))
-    refusals, violations = [], []
-    for revision in filter(None, found):
+async def check(
+    review: Review,
+    resolve: Resolver,
+    find: Finder,
+    enforced: bool = True,
+    seconds: float | None = None,
+) -> None:
+    """Raises RefusedError under Enforce, and adds warnings under Audit.
+
+    The webhook fails open, and a user decides how much must be looked up. So where a strict policy
+    is `enforced` in the namespace, a write that cannot be checked within the limits is refused.
+    """
+    try:
+        async with asyncio.timeout(seconds):
+            await _check(review, resolve, find)
+    except (TimeoutError, OverflowError) as error:
+        if enforced:
+            message = "a strict policy cannot check so many or so large Revisions in one write"
+            raise RefusedError(f"{message}; move the traffic in smaller steps") from error
+
+
+async def _check(review: Review, resolve: Resolver, find: Finder) -> None:
+    namespace, refusals, violations = review.namespace, [], []
+    latest = await _latest(review, find)
+    for name in _limited(reachability.promoted(review.object, review.old, latest)):
+        if (revision := await find(REVISIONS, namespace, name)) is None:
+            continue
         resolution, pod = await resolve(namespace, revision, None), pod_template_of(revision)
-        what = f"traffic to Revision {revision['metadata']['name']}"
         for trial in resolution.trials.values():
             if (lack := reachability.shortfall(trial, pod)) and lack[0].name in resolution.trials:
                 policy, violation = lack
-                said = f'GuardDefaults "{policy.name}" (Audit) would refuse more {what}'
-                review.warnings.append(policy.signed(f"{said}, for {violation.key}"))
+                said = f'GuardDefaults "{policy.name}" (Audit) would refuse more traffic'
+                review.warnings.append(
+                    policy.signed(f"{said} to Revision {name}, for {violation.key}")
+                )
         if lack := reachability.shortfall(resolution, pod):
             policy, violation = lack
             workload = f"{namespace}/{workloads.workload_name(revision)}"
             exemption = reachability.short_exemption(policy, workload, datetime.now(UTC))
-            said = f'GuardDefaults "{policy.name}" is strict, and refuses more {what}'
-            said = policy.signed(f"{said}, which does not comply in {violation.key[:200]}")
+            said = f'GuardDefaults "{policy.name}" is strict, and refuses more traffic to Revision'
+            said = policy.signed(f"{said} {name}, which does not comply in {violation.key[:200]}")
             refusals.append(f"{said}; deploy its code anew, or have an admin run: {exemption}")
             violations.append(violation)
     if refusals:
@@ -53,9 +70,14 @@ async def _latest(review: Review, find: Finder) -> dict[str, str | None]:
     if review.resource != "routes":
         return {review.object["metadata"].get("name", ""): _ready(review.old)}
     followed = reachability.followed(review.object) | reachability.followed(review.old or {})
-    names = sorted(followed)[: 2 * MAX_TARGETS]
-    found = await asyncio.gather(*(find(CONFIGURATIONS, review.namespace, name) for name in names))
-    return dict(zip(names, map(_ready, found), strict=True))
+    names = _limited(sorted(followed))
+    return {name: _ready(await find(CONFIGURATIONS, review.namespace, name)) for name in names}
+
+
+def _limited(names: list[str]) -> list[str]:
+    if len(names) > MAX_LOOKUPS:
+        raise OverflowError
+    return names
 
 
 def _ready(obj: Object | None) -> str | None:

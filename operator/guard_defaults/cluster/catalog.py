@@ -119,9 +119,7 @@ class Catalog:
         policies = self.snapshot.policies
         if namespace in self.excluded or not policies.policies:
             return NOTHING
-        namespace_labels: Labels | None = self.namespaces.items.get(namespace)
-        if namespace_labels is None:
-            namespace_labels = await self._new_namespace(namespace, policies)
+        namespace_labels = await self._labels_of(namespace, policies)
         if obj.get("kind") == "Revision":
             # The stored labels count. Otherwise one write could take off both an enforced
             # annotation and the label by which the policy selects the Revision.
@@ -137,8 +135,17 @@ class Catalog:
             return None
         return await self._cluster.find(resource.path(name, namespace))
 
-    async def _new_namespace(self, name: str, policies: PolicySet) -> Labels:
-        """The labels of a namespace that is younger than our watch's last event."""
+    async def is_strict_in(self, namespace: str) -> bool:
+        """Whether a strict Enforce policy may select any workload of this namespace."""
+        policies = self.snapshot.policies
+        labels = await self._labels_of(namespace, policies)
+        strict = (each for each in policies.policies if each.strict and each.mode == "Enforce")
+        return any(each.named_namespaces.matches(labels) for each in strict)
+
+    async def _labels_of(self, name: str, policies: PolicySet) -> Labels:
+        if (known := self.namespaces.items.get(name)) is not None:
+            return known
+        # The namespace is younger than our watch's last event.
         path = resources.NAMESPACES.path(name)
         found = await self._cluster.find(path) if policies.reads_namespace_labels else None
         return workloads.labels_of(found) if found else {NAMESPACE_NAME: name}

@@ -63,6 +63,13 @@ class Policy:
         return f"{message} (contact: {printable(self.contact)})" if self.contact else message
 
     @cached_property
+    def named_namespaces(self) -> Selector:
+        named = frozenset(workload.partition("/")[0] for workload in self.workloads)
+        return Selector(
+            (*self.namespaces.terms, *([Term(NAMESPACE_NAME, "In", named)] if named else []))
+        )
+
+    @cached_property
     def named_objects(self) -> Selector:
         names = [Term(NAME_LABEL, "In", self.workloads)] if self.workloads else []
         return Selector((*self.objects.terms, *names))

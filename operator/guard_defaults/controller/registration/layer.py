@@ -1,6 +1,6 @@
 """The leader's reconciler of the native layer, and the proof that it is in effect.
 
-The webhooks fail open only while `holds` is true, and the layer is deleted only once they are
+The webhooks fail open only while the layer `holds`, and the layer is deleted only once they are
 known to be closed. So at no step are both open.
 """
 
@@ -16,6 +16,7 @@ from typing import NamedTuple
 from guard_defaults.api import names
 from guard_defaults.api.names import Object
 from guard_defaults.cluster import resources
+from guard_defaults.cluster.catalog import Snapshot
 from guard_defaults.cluster.client import ApiError
 from guard_defaults.cluster.loops import Signal, repeat, together, until
 from guard_defaults.cluster.mirror import Mirror, whole
@@ -36,7 +37,8 @@ log = logging.getLogger(__name__)
 
 
 class State(NamedTuple):
-    policies: PolicySet
+    snapshot: Snapshot
+    """The policies that this is about. The next may be on their way."""
     holds: bool
     verdict: Verdict
     """OutageSafe, once the webhooks have followed."""
@@ -51,7 +53,6 @@ class Layer:
         self._compiled: tuple[PolicySet, Target, Compiled | Verdict] | None = None
         self._proven: tuple[Compiled | None, float] = None, 0
         """And until when that proof counts."""
-        self._unproven_since = 0.0
         self._may_exist = True
         # The owner is a role that older charts lack, so a rollback collects the layer too.
         role = view.options.owner_cluster_role
@@ -60,8 +61,9 @@ class Layer:
         self._objects = [Managed(view.cluster, options, each, names.APP, "spec") for each in copies]
 
     @property
-    def holds(self) -> bool:
-        return self.state is not None and self.state.holds
+    def held(self) -> PolicySet | None:
+        """The policies of the proven layer, if there is one."""
+        return self.state.snapshot.policies if self.state and self.state.holds else None
 
     async def run(self) -> None:
         enabled = self._view.options.native_policies
@@ -73,24 +75,25 @@ class Layer:
         await together(*(copy.run() for copy in copies), reconciler)
 
     async def _reconcile(self) -> None:
-        view, policies = self._view, self._view.catalog.snapshot.policies
+        view, snapshot = self._view, self._view.catalog.snapshot
         if not view.is_fresh():
             return
         try:
             if self.state is None:
                 await self._look_around()
-            wanted = outage.obstacle(view) or await self._compile(policies)
+            wanted = outage.obstacle(view) or await self._compile(snapshot.policies)
             if isinstance(wanted, Compiled):
-                await self._install(policies, wanted)
+                await self._install(snapshot, wanted)
                 return
-            self._publish(policies, wanted)
+            self._publish(snapshot, wanted)
             if self._may_exist and (outage.is_lifted(view) or self._webhooks_closed()):
                 await self._remove()
         except Exception as error:
             status = error.status if isinstance(error, ApiError) else None
             failed = outage.failed(error, view.options)
+            self._proven = None, 0
             if status != HTTPStatus.CONFLICT:
-                self._publish(policies, failed)
+                self._publish(snapshot, failed)
             # A layer that cannot follow the policies would refuse what they now allow, so it goes.
             if status in _REFUSED and self._compiled:
                 self._compiled = *self._compiled[:2], failed
@@ -119,33 +122,42 @@ class Layer:
             self._compiled = policies, target, compiled
         return self._compiled[2]
 
-    async def _install(self, policies: PolicySet, compiled: Compiled) -> None:
+    async def _install(self, snapshot: Snapshot, compiled: Compiled) -> None:
         self._may_exist = True
-        wanted = self._wanted(compiled)
-        lost = not all(each.is_intact and each.copy.fresh for each in wanted)
-        if lost and self.state:
-            self._publish(policies, outage.NOT_PROVEN)
-        elif self.holds and self._proven[0] is compiled and time.monotonic() < self._proven[1]:
-            return
-        for each, spec in wanted.items():
-            await each.write(spec)
+        view, wanted = self._view, self._wanted(compiled)
         fills = len(wanted) > 2
-        if not compiled.mutating:
-            await self._remove(self._objects[2:])
 
-        expected = f"{compiled.digest} " + (f"filled-{compiled.digest}" if fills else "layer")
-        self._unproven_since = self._unproven_since or time.monotonic()
-        while not await self._probe(expected):
-            # After our own change the layer before it is in effect, so the webhooks stay open.
-            overdue = time.monotonic() - self._unproven_since > _PATIENCE_SECONDS
-            if overdue or not self.holds:
-                self._publish(policies, outage.NOT_PROVEN)
-            if overdue or policies is not self._view.catalog.snapshot.policies:
-                return
-            await asyncio.sleep(0.1)
-        self._unproven_since = 0
-        self._proven = compiled, time.monotonic() + _PROOF_SECONDS
-        self._publish(policies, outage.proven(self._view, policies, fills), holds=True)
+        def is_intact() -> bool:
+            return all(each.is_intact and each.copy.fresh for each in wanted)
+
+        if outage.would_uncover_revisions(view, snapshot.policies):
+            self._publish(snapshot, outage.NOT_PROVEN)
+            return
+        if self.state and not is_intact():
+            self._publish(snapshot, outage.NOT_PROVEN)
+            self._proven = None, 0
+        if self._proven[0] is not compiled or time.monotonic() > self._proven[1]:
+            self._proven = None, 0
+            for each, spec in wanted.items():
+                await each.write(spec)
+            if not compiled.mutating:
+                await self._remove(self._objects[2:])
+            # Each version is proven before the next is written, or steady changes would prove none.
+            # Until then the version before it is in effect, so the webhooks stay as they are.
+            deadline = time.monotonic() + _PATIENCE_SECONDS
+            expected = f"{compiled.digest} " + (f"filled-{compiled.digest}" if fills else "layer")
+            while not await self._probe(expected):
+                await asyncio.sleep(0.1)
+                given_up = time.monotonic() > deadline or not is_intact()
+                if given_up or not self.held:
+                    self._publish(snapshot, outage.NOT_PROVEN)
+                if given_up:
+                    return
+            self._proven = compiled, time.monotonic() + _PROOF_SECONDS
+        if narrowed := outage.narrowed(view, self._objects[0].stored, self._objects[1].stored):
+            self._publish(snapshot, narrowed)
+        else:
+            self._publish(snapshot, outage.proven(view, snapshot.policies, fills), holds=True)
 
     def _wanted(self, compiled: Compiled) -> dict[Managed, Object]:
         policy, binding, *mutating = self._objects
@@ -185,7 +197,7 @@ class Layer:
                 log.info("deleted %s", each.title)
         self._may_exist = bool(objects)
 
-    def _publish(self, policies: PolicySet, verdict: Verdict, holds: bool = False) -> None:
-        if (state := State(policies, holds, verdict)) != self.state:
+    def _publish(self, snapshot: Snapshot, verdict: Verdict, holds: bool = False) -> None:
+        if (state := State(snapshot, holds, verdict)) != self.state:
             self.state = state
             self.changed.notify()

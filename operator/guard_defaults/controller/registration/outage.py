@@ -1,12 +1,13 @@
 """What the native layer should be, and what an outage would do with it or without. No I/O."""
 
-from guard_defaults.admission.review import is_templated
+from guard_defaults.admission.review import Phase, is_templated
 from guard_defaults.api import names
+from guard_defaults.api.names import Object
 from guard_defaults.controller.registration import platforms
-from guard_defaults.controller.registration.webhooks import is_paused
+from guard_defaults.controller.registration.webhooks import REVISIONS_WEBHOOK, is_paused
 from guard_defaults.controller.runtime.options import Options
 from guard_defaults.controller.runtime.view import View
-from guard_defaults.policy.cel.native import Target, TooLargeError
+from guard_defaults.policy.cel.native import Target, TooLargeError, checks_revisions
 from guard_defaults.policy.matching import outside
 from guard_defaults.policy.policies import PolicySet
 from guard_defaults.policy.selectors import Selector
@@ -34,8 +35,7 @@ def is_lifted(view: View) -> bool:
 
 def target(view: View) -> Target:
     options = view.options
-    entries = get(view.configurations["mutate"].only, "webhooks") or ()
-    stored = next((entry for entry in entries if entry["name"] == names.DEFAULTS_WEBHOOK), None)
+    stored = _entry(view, "mutate", names.DEFAULTS_WEBHOOK)
     theirs = platforms.added({"namespaceSelector": outside(options.excluded)}, stored)
     return Target(
         namespace=options.namespace,
@@ -45,6 +45,24 @@ def target(view: View) -> Target:
         refuses=options.failure_policy == "Fail",
         only_enforce=any(h.mutates and is_templated(h.group, h.resource) for h in view.hooks),
     )
+
+
+def would_uncover_revisions(view: View, policies: PolicySet) -> bool:
+    """Whether the layer is about to leave Revisions to a webhook that is still open."""
+    is_open = get(_entry(view, "validate", REVISIONS_WEBHOOK), "failurePolicy") == "Ignore"
+    leaves = policies.enforces and not checks_revisions(policies)
+    return is_open and leaves and view.options.failure_policy == "Fail"
+
+
+def narrowed(view: View, policy: Object | None, binding: Object | None) -> Verdict | None:
+    """Someone else's terms may leave namespaces out of the layer that the webhooks cover."""
+    ours = {"namespaceSelector": outside(view.options.excluded - {view.options.namespace})}
+    theirs = platforms.added(ours, get(policy, "spec", "matchConstraints"))
+    theirs += platforms.added(ours, get(binding, "spec", "matchResources"))
+    if more := sorted(map(str, {*theirs} - {*target(view).reviewed.terms})):
+        message = f"the native layer has a namespace term that the webhooks lack, {more[0]}"
+        return false("Narrowed", f"{message}, {_MEANWHILE}; remove the term")
+    return None
 
 
 def proven(view: View, policies: PolicySet, fills: bool) -> Verdict:
@@ -76,6 +94,11 @@ def failed(error: Exception, options: Options) -> Verdict:
         return _switched_off(options)
     message = f"cannot write the native layer, {_MEANWHILE}; see the leader's log"
     return false("RegistrationFailed", f"{message}: {str(error)[:500]}")
+
+
+def _entry(view: View, phase: Phase, name: str) -> Object | None:
+    entries = get(view.configurations[phase].only, "webhooks") or ()
+    return next((entry for entry in entries if entry["name"] == name), None)
 
 
 def _switched_off(options: Options) -> Verdict:

@@ -47,7 +47,7 @@ class Registration:
     def needs(self) -> Needs:
         view = self._view
         return Needs.of(
-            view.catalog.snapshot.policies, view.keeper.bundle, view.reached, self._layer.holds
+            view.catalog.snapshot.policies, view.keeper.bundle, view.reached, self._layer.held
         )
 
     async def run(self) -> NoReturn:

@@ -20,13 +20,15 @@ from guard_defaults.cluster import resources
 from guard_defaults.controller.runtime.options import Options
 from guard_defaults.hooks import Hook
 from guard_defaults.policy.cel import match_conditions as conditions
+from guard_defaults.policy.cel.native import checks_revisions
 from guard_defaults.policy.cel.syntax import all_of, any_of, negated
 from guard_defaults.policy.matching import outside, rule, selector
-from guard_defaults.policy.policies import Policy, PolicySet
+from guard_defaults.policy.policies import PolicySet
 from guard_defaults.policy.selectors import Selector, Term
 from guard_defaults.policy.workloads import get
 
 PROBE_WEBHOOK = f"probe.{names.GROUP}"
+REVISIONS_WEBHOOK = f"revisions.{names.GROUP}"
 
 _WRITES = ("CREATE", "UPDATE")
 _OPEN = "Ignore"
@@ -45,20 +47,24 @@ class Needs:
     enforces: bool
     native: bool = False
     """The native layer is proven, so an entry whose work it can do may fail open."""
-    reads_object_labels: bool = False
+    native_revisions: bool = False
+    """The same for Revisions, which the layer cannot always check."""
     strict: frozenset[Selector] = frozenset()
     """The namespaces that each strict policy selects."""
 
     @classmethod
-    def of(cls, policies: PolicySet, ca_bundle: bytes, reached: bool, native: bool) -> Self:
+    def of(
+        cls, policies: PolicySet, ca_bundle: bytes, reached: bool, held: PolicySet | None
+    ) -> Self:
+        """`held` are the policies of the proven layer, which may be a moment behind."""
         return cls(
             ca_bundle=ca_bundle,
             reached=reached,
             writes=policies.writes,
             enforces=policies.enforces,
-            native=native,
-            reads_object_labels=bool(policies.object_keys),
-            strict=frozenset(_namespaces_of(each) for each in policies.policies if each.strict),
+            native=held is not None,
+            native_revisions=held is not None and all(map(checks_revisions, (held, policies))),
+            strict=frozenset(each.named_namespaces for each in policies.policies if each.strict),
         )
 
 
@@ -93,12 +99,10 @@ class Builder:
             yield self._entry(f"enforce.{names.GROUP}", templates, deploy, policy)
             hooked = (names.SERVING, "revisions") in map(_target, self._hooks)
             yield self._entry(
-                f"revisions.{names.GROUP}",
+                REVISIONS_WEBHOOK,
                 rule(names.SERVING, ["v1"], ["revisions"], _WRITES),
                 {"not-knative": self._by_others, "annotated": conditions.ANNOTATIONS_CHANGED},
-                _OPEN
-                if needs.native and not (hooked or needs.reads_object_labels)
-                else self._closed,
+                _OPEN if needs.native_revisions and not hooked else self._closed,
             )
         if needs.native and needs.writes:
             kinds = [*TEMPLATED, *(["revisions"] if needs.enforces else [])]
@@ -211,12 +215,6 @@ class Builder:
 
 def is_paused(configuration: Object | None) -> bool:
     return bool(get(configuration, "metadata", "annotations", names.PAUSED) == "true")
-
-
-def _namespaces_of(policy: Policy) -> Selector:
-    named = frozenset(workload.partition("/")[0] for workload in policy.workloads)
-    more = [Term(names.NAMESPACE_NAME, "In", named)] if named else []
-    return Selector((*policy.namespaces.terms, *more))
 
 
 def _digest(value: object) -> str:

@@ -4,6 +4,7 @@ Kopf looks for kinds only when a CRD changes. If it misses one, as it can while 
 it fails that kind's reviews until it is started again.
 """
 
+import random
 from collections.abc import Awaitable, Callable, Iterable
 from typing import NoReturn
 
@@ -13,7 +14,6 @@ from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.loops import repeat
 from guard_defaults.hooks import Hook
 
-_EVERY_SECONDS = 10
 _OURS = [
     (names.GROUP, names.VERSION, names.PLURAL),
     *(
@@ -39,7 +39,8 @@ class KindCheck:
         self._missed: set[str] = set()
 
     async def run(self) -> NoReturn:
-        await repeat("checking Kopf's kinds", self.check, every=_EVERY_SECONDS)
+        # Replicas that have all missed a kind should not all end at once.
+        await repeat("checking Kopf's kinds", self.check, every=random.uniform(10, 20))
 
     async def check(self) -> None:
         missed, before, self._missed = set(), self._missed, set()

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from typing import NoReturn
 
 from guard_defaults.api.names import Object
+from guard_defaults.cluster.catalog import Checked, Snapshot, active
 from guard_defaults.cluster.client import ApiError
 from guard_defaults.cluster.loops import repeat, report_failure
 from guard_defaults.cluster.polled import identity_of
@@ -55,7 +56,7 @@ class Reporter:
         if not self._view.is_fresh():
             return Facts(snapshot, conditions.OUT_OF_DATE, None, setup)
         webhooks, layer = self._probe.verdict, self._layer.state
-        if webhooks is None or layer is None or layer.policies is not snapshot.policies:
+        if webhooks is None or layer is None:
             return None
         return Facts(snapshot, webhooks, layer.verdict, setup, self._coverage.has_knative)
 
@@ -88,6 +89,8 @@ class Reporter:
         checked = facts and facts.snapshot.checked.get(name)
         if not obj or not facts or not checked or checked.identity != identity_of(obj):
             return
+        if facts.layer and not self._layer_has_seen(checked, facts.snapshot):
+            return
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         previous = obj.get("status") or {}
         try:
@@ -105,6 +108,12 @@ class Reporter:
             self._stored.put(written)
             for news in events.news(previous, status):
                 log.info("a condition changed", extra={"policy": name, "reason": news.reason})
+
+    def _layer_has_seen(self, checked: Checked, now: Snapshot) -> bool:
+        """A later change to another policy need not hold up the status of this one."""
+        then = self._layer.state.snapshot if self._layer.state else now
+        same = then.checked.get(checked.name) is checked
+        return same and bool(active([checked], then.served)) == bool(active([checked], now.served))
 
     def _export(self, policies: dict[str, Object]) -> None:
         self._exported = policies

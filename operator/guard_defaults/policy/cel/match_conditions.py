@@ -43,8 +43,12 @@ def annotations_of(obj: str) -> str:
 
 
 def option_keys(annotations: str) -> str:
-    """The keys that may be qpoptions or shorthands, each as `"key":`, found with no loop."""
-    return f"""'%s'.format([{annotations}]).findAll('(?i)"(qp|guard)[^"]*":', {MAX_OPTIONS + 1})"""
+    """The keys that may be qpoptions or shorthands, each as `"key":`, found with no loop.
+
+    No value can pass for one, since a quote inside a value is printed with a backslash.
+    """
+    pattern = r"""r'(?i)"(qp|guard)[^"\\]*":'"""
+    return f"'%s'.format([{annotations}]).findAll({pattern}, {MAX_OPTIONS + 1})"
 
 
 def _crowded(obj: str) -> str:

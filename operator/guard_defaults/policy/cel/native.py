@@ -51,6 +51,11 @@ class Compiled(NamedTuple):
     """Both put this into their answer to the probe."""
 
 
+def checks_revisions(policies: PolicySet) -> bool:
+    """An objectSelector reads a Revision's Configuration, which only a webhook can look up."""
+    return policies.enforces and not policies.object_keys
+
+
 def compile_layer(policies: PolicySet, target: Target) -> Compiled:
     in_force = [policy for policy in policies.policies if policy.mode != "Audit"]
     entries = sum(len(policy.stands_for) for policy in in_force)
@@ -59,9 +64,8 @@ def compile_layer(policies: PolicySet, target: Target) -> Compiled:
         raise TooLargeError(f"{len(in_force)} policies with {entries} keys cost too much to check")
 
     checked = tables.tables(in_force, for_filling=False)
-    # A Revision's labels are not its Configuration's, which only a webhook can look up.
     kinds = ["configurations", "services"]
-    revisions = ["revisions"] if policies.enforces and not policies.object_keys else []
+    revisions = ["revisions"] if checks_revisions(policies) else []
     validating = _validating(checked, kinds + revisions, target)
     digest = hashlib.sha256(json.dumps(validating).encode()).hexdigest()[:16]
     validating["variables"].insert(0, {"name": "digest", "expression": literal(digest)})

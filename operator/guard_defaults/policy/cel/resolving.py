@@ -60,7 +60,8 @@ def absent(key: str) -> str:
 def _is_ours(key: str) -> str:
     """As `users_annotations`, with no JSON parser: the stored record is searched as text."""
     plain = rf"$old[{key}].matches(r'^[ !#-\[\]-~]{{0,32}}$')"
-    return f"""($record.contains('"' + {key} + '":"' + ({plain} ? $old[{key}] + '"' : ''))
+    return f"""($record.contains('"' + {key} + '":"' + ({plain} ? $old[{key}] + '"'
+            : size($old[{key}]) > 32 ? 'sha256:' : ''))
         && !($manifest.contains('"' + {key} + '":') && !$manifest.contains('"{RECORD}"'))
         && !$applied.exists(f, 'f:' + {key} in f && !('f:{RECORD}' in f)))"""
 
