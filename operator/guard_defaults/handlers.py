@@ -97,12 +97,12 @@ async def validate_traffic(
 @kopf.on.event(GROUP, VERSION, PLURAL)
 async def policy_changed(event: kopf.RawEvent, body: kopf.Body, memo: kopf.Memo, **_: Any) -> None:
     """Load the policies anew, and announce the conditions that have changed."""
-    policy, replica = dict(body), memo.replica
-    replica.view.catalog.stored.saw(event["type"], policy)
+    replica = memo.replica
+    replica.view.catalog.stored.saw(event["type"], event["object"])
     # Kopf keeps a memo for each object. What it finds on starting up is no news.
-    before = memo.get("status", body.status if event["type"] is None else {})
-    memo.status = policy.get("status") or {}
-    for news in events.news(before, memo.status) if replica.election.leading else ():
+    now = events.gist(body.status)
+    known, memo.known = memo.get("known", now if event["type"] is None else set()), now
+    for news in events.news(known, body.status) if replica.election.leading else ():
         kopf.event(body, type=news.type, reason=news.reason, message=news.message)
 
 

@@ -5,7 +5,7 @@ import pytest
 from guard_defaults.cluster.catalog import Checked, Snapshot, active
 from guard_defaults.controller.coverage.counter import Count
 from guard_defaults.controller.status.conditions import STATUS_FAILED, Facts, status_for
-from guard_defaults.controller.status.events import news
+from guard_defaults.controller.status.events import gist, news
 from guard_defaults.policy.policies import PolicySet
 from guard_defaults.policy.verdict import false, true, unknown
 from tests.support.objects import conditions
@@ -75,5 +75,7 @@ def test_only_a_change_moves_a_transition_time_or_makes_an_event():
     later = status(before=first, now="2", webhooks=false("Unreachable", "no route"))
     moved = [each["type"] for each in later["conditions"] if each["lastTransitionTime"] == "2"]
     assert moved == ["WebhooksReady", "Ready"]
-    assert list(news(first, first)) == []
-    assert list(news(first, later)) == [("Warning", "Unreachable", "Ready is False: no route")]
+    assert list(news(gist(first), first)) == []
+    assert list(news(gist(first), later)) == [
+        ("Warning", "Unreachable", "Ready is False: no route")
+    ]

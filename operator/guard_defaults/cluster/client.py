@@ -119,7 +119,8 @@ class Cluster:
         The API server limits a page by count alone. One that turns out too large is dropped, and
         asked for again with fewer objects.
         """
-        limit, query = PAGE_SIZE, dict(query or {})
+        query = dict(query or {})
+        limit = most = int(query.get("limit", PAGE_SIZE))
         while True:
             query["limit"] = str(limit)
             async with self._open("GET", path, query, timeout=6 * TIMEOUT) as response:
@@ -129,7 +130,7 @@ class Cluster:
                     continue
                 page = await responses.parsed(data)
             fitting = int(0.8 * limit * PAGE_BYTES / len(data))
-            limit = max(1, min(fitting, 2 * limit, PAGE_SIZE))
+            limit = max(1, min(fitting, 2 * limit, most))
             query["continue"] = page["metadata"].get("continue", "")
             yield page
             if not query["continue"]:

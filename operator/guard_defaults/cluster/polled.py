@@ -28,7 +28,8 @@ class Polled:
         self.live = False
         """Whether the last list succeeded."""
         self._cluster = cluster
-        self._query = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        # Small pages keep a list of many policies from pausing reviews.
+        self._query = {"limit": "50"} | ({"fieldSelector": f"metadata.name={name}"} if name else {})
         self._woken = Signal()
         self._listed = float("-inf")
 
@@ -57,18 +58,23 @@ class Polled:
         """Store a later status of an object, such as the answer to our own write."""
         known = self.items.get(obj["metadata"]["name"])
         if known and identity_of(known) == identity_of(obj):
-            self.items[obj["metadata"]["name"]] = whole(obj)
+            self.items[obj["metadata"]["name"]] = self._kept(obj)
             self.changed.notify()
 
     async def run(self) -> NoReturn:
         name = f"listing {self.resource.plural}"
         await repeat(name, self._list, self._woken, every=_EVERY_SECONDS)
 
+    def _kept(self, obj: Object) -> Object:
+        known = self.items.get(obj["metadata"]["name"])
+        same = known and known["metadata"]["resourceVersion"] == obj["metadata"]["resourceVersion"]
+        return known if known and same else whole(obj)
+
     async def _list(self) -> None:
         started, served = time.monotonic(), True
         try:
             listed = self._cluster.items(self.resource.path(), self._query)
-            items = {obj["metadata"]["name"]: whole(obj) async for obj in listed}
+            items = {obj["metadata"]["name"]: self._kept(obj) async for obj in listed}
         except ApiError as error:
             self.live = False
             if error.status != HTTPStatus.NOT_FOUND:

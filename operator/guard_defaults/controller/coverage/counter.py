@@ -21,6 +21,7 @@ from guard_defaults.controller.coverage.tally import (
     result_of,
     title_of,
 )
+from guard_defaults.controller.metrics import exported
 from guard_defaults.controller.runtime.options import Options
 from guard_defaults.controller.status.knative import Knative
 from guard_defaults.policy.estate import KINDS, Workload
@@ -82,7 +83,7 @@ class Coverage:
 
     async def run(self) -> None:
         signals = *self._sources.signals, self._catalog.changed, self._knative.changed
-        with Metrics(self._with_protection).exported():
+        with exported(Metrics(self._with_protection)):
             await together(
                 self._sources.run(),
                 repeat("counting coverage", self._try, *signals, every=2, contained=True),

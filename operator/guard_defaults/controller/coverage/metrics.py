@@ -1,10 +1,8 @@
 """The leader's metrics of how many workloads Guard runs in front of."""
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from prometheus_client import REGISTRY
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -19,14 +17,6 @@ class Metrics(Collector):
 
     def __init__(self, tally: Callable[[], Tally | None]) -> None:
         self._tally = tally
-
-    @contextlib.contextmanager
-    def exported(self) -> Iterator[None]:
-        REGISTRY.register(self)
-        try:
-            yield
-        finally:
-            REGISTRY.unregister(self)
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
         if (tally := self._tally()) is None:

@@ -9,6 +9,7 @@ import hashlib
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import Self
 
@@ -53,6 +54,7 @@ class Needs:
     """The namespaces that each strict policy selects."""
 
     @classmethod
+    @lru_cache(1)  # Each policy's status asks, and the answer takes a pass over all policies.
     def of(
         cls, policies: PolicySet, ca_bundle: bytes, reached: bool, held: PolicySet | None
     ) -> Self:

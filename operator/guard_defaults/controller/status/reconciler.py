@@ -1,20 +1,17 @@
-"""The leader's reconciler of each policy's status, and of the metrics that repeat it."""
+"""The leader's reconciler of each policy's status."""
 
-import asyncio
 import logging
 from datetime import UTC, datetime
 from http import HTTPStatus
 from typing import NoReturn
 
-from guard_defaults.api.names import Object
 from guard_defaults.cluster.catalog import Checked, Snapshot, active
 from guard_defaults.cluster.client import ApiError
-from guard_defaults.cluster.loops import repeat, report_failure
+from guard_defaults.cluster.loops import giving_way, repeat, report_failure
 from guard_defaults.cluster.polled import identity_of
 from guard_defaults.cluster.resources import POLICIES
 from guard_defaults.controller import metrics
 from guard_defaults.controller.coverage.counter import Coverage
-from guard_defaults.controller.coverage.tally import STATES
 from guard_defaults.controller.owned import converge
 from guard_defaults.controller.registration.layer import Layer
 from guard_defaults.controller.registration.probe import Probe
@@ -22,9 +19,9 @@ from guard_defaults.controller.runtime.view import View
 from guard_defaults.controller.status import conditions, events
 from guard_defaults.controller.status.conditions import Facts
 from guard_defaults.controller.status.knative import Knative
+from guard_defaults.controller.status.metrics import PolicyMetrics
 
 _LOOP = "writing status"
-_TRUTH = {"True": 1, "False": 0, "Unknown": -1}
 
 log = logging.getLogger(__name__)
 
@@ -39,16 +36,17 @@ class Reporter:
         self._probe = probe
         self._layer = layer
         self._coverage = coverage
-        self._exported: dict[str, Object] = {}
+        self._settled: dict[str, tuple[object, ...]] = {}
+        """What each status was last made of. Most passes change none of that."""
 
     async def run(self) -> NoReturn:
         signals = [self._view.catalog.changed, self._stored.changed, self._knative.changed]
         signals += [self._probe.changed, self._layer.changed, self._coverage.changed]
         try:
-            await repeat(_LOOP, self._reconcile, *signals, every=2, contained=True)
+            with metrics.exported(PolicyMetrics(self._view.catalog)):
+                await repeat(_LOOP, self._reconcile, *signals, every=2, contained=True)
         finally:
             metrics.OUTAGE_SAFE.set(0)
-            self._export({})
 
     def _facts(self) -> Facts | None:
         """None while a change is being proven. A status that is a moment old beats a guess."""
@@ -65,7 +63,7 @@ class Reporter:
         if (facts := self._facts()) and facts.outage_safe:
             metrics.OUTAGE_SAFE.set(facts.outage_safe.status == "True")
         # Those with a new spec go first: someone is waiting for them.
-        for name in sorted(self._stored.items, key=self._is_observed):
+        async for name in giving_way(sorted(self._stored.items, key=self._is_observed)):
             try:
                 await self._reconcile_one(name)
             except ApiError as error:
@@ -74,9 +72,8 @@ class Reporter:
                     break
             except Exception as error:
                 report_failure(_LOOP, error, policy=name)
-            await asyncio.sleep(0)
-        if self._exported != self._stored.items:
-            self._export(dict(self._stored.items))
+        for name in self._settled.keys() - self._stored.items.keys():
+            del self._settled[name]
         if failure:
             raise failure
 
@@ -94,19 +91,22 @@ class Reporter:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         previous = obj.get("status") or {}
         try:
-            status = conditions.status_for(
-                checked, facts, self._coverage.of(checked), previous, now
-            )
+            count = self._coverage.of(checked)
+            inputs = previous, checked, facts, count
+            if self._settled.get(name) == inputs:
+                return
+            status = conditions.status_for(checked, facts, count, previous, now)
+            if status == previous:
+                self._settled[name] = inputs
         except Exception as error:
             report_failure(_LOOP, error, policy=name)
             facts = facts._replace(setup=None)
             status = conditions.status_for(checked, facts, conditions.STATUS_FAILED, previous, now)
         path = f"{POLICIES.path(name)}/status"
-        if (
-            written := await converge(self._view.cluster, path, obj, {"status": status})
-        ) is not obj:
+        written = await converge(self._view.cluster, path, obj, {"status": status})
+        if written is not obj:
             self._stored.put(written)
-            for news in events.news(previous, status):
+            for news in events.news(events.gist(previous), status):
                 log.info("a condition changed", extra={"policy": name, "reason": news.reason})
 
     def _layer_has_seen(self, checked: Checked, now: Snapshot) -> bool:
@@ -114,17 +114,3 @@ class Reporter:
         then = self._layer.state.snapshot if self._layer.state else now
         same = then.checked.get(checked.name) is checked
         return same and bool(active([checked], then.served)) == bool(active([checked], now.served))
-
-    def _export(self, policies: dict[str, Object]) -> None:
-        self._exported = policies
-        for gauge in (metrics.COVERAGE, metrics.CONDITIONS, metrics.EXPIRY):
-            gauge.clear()
-        for name, obj in policies.items():
-            status = obj.get("status") or {}
-            for state in STATES if "coverage" in status else ():
-                metrics.COVERAGE.labels(name, state).set(status["coverage"][state])
-            for condition in status.get("conditions") or ():
-                metrics.CONDITIONS.labels(name, condition["type"]).set(_TRUTH[condition["status"]])
-            checked = self._view.catalog.snapshot.checked.get(name)
-            if checked and checked.policy and checked.policy.expires:
-                metrics.EXPIRY.labels(name).set(checked.policy.expires.timestamp())
