@@ -1,7 +1,12 @@
+import signal
+
 import pytest
 from hypothesis import settings
 
 pytest.register_assert_rewrite("tests.support")
+
+# A shell starts a background job with Ctrl-C ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

@@ -59,3 +59,9 @@ def pytest_runtest_makereport(item, call):
         for log in (log for each in sandboxes for log in each.folder.glob("operator-*.log")):
             report.sections.append((log.name, "\n".join(log.read_text().splitlines()[-25:])))
     return report
+
+
+def pytest_collection_modifyitems(items):
+    """The files that wait longest start first, so that no worker is left alone at the end."""
+    first = ("soak", "chart_lifecycle", "native", "native_agreement", "faults", "cli_walkthrough")
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in first)

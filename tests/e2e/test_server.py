@@ -46,7 +46,7 @@ def assert_served(connection):
 BAD = {
     "not JSON": (b"hello", "not JSON"),
     "empty": (b"", "not JSON"),
-    "not UTF-8": (b'"\xff"', "not JSON"),
+    "not UTF-8": (b"\xff", "not JSON"),
     "nested without bound": (b"[" * 100_000, "not JSON"),
     "a list": (b"[]", "request is missing"),
     "no request": ({"kind": "AdmissionReview"}, "request is missing"),
@@ -125,9 +125,9 @@ def test_slow_and_half_open_connections_hold_up_nobody_and_are_closed(connect, o
 
 
 def test_an_internal_error_is_a_logged_500_and_no_answer(connect, operator):
-    configuration = service(kind="Configuration")
-    configuration["metadata"]["ownerReferences"] = 7  # No API server would send this.
-    status, text = post(connect(), with_request(object=configuration, uid="broken"))
+    broken = service()
+    broken["spec"]["traffic"] = [{"revisionName": "a", "percent": "x"}]  # No API server sends this.
+    status, text = post(connect(), with_request(object=broken, uid="broken"), "/traffic")
     assert (status, "guard-defaults failed: TypeError" in text) == (500, True)
     (line,) = [line for line in log_of(operator) if line.get("review") == "broken"]
     assert (line["level"], line["error"]) == ("error", "TypeError")

@@ -7,7 +7,7 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 from tests.support.api import Refused, ref
-from tests.support.objects import ACTIVATE, policy, service
+from tests.support.objects import ACTIVATE, GUARDED, policy, service
 
 DEPLOY = "deploy"
 DEPTH = 1100
@@ -118,7 +118,7 @@ class Tenant(Worker):
         self._deepen(ref("Namespace", self.namespace))
 
     def many_spellings(self):
-        own = {f"{ACTIVATE}-{number}": "enable" for number in range(1500)}
+        own = GUARDED | {f"{ACTIVATE}-{number}": "enable" for number in range(1500)}
         self.api.create(service(f"loud-{next(self.deploys)}", self.namespace, annotations=own))
 
     def _deepen(self, obj):
