@@ -10,7 +10,7 @@ from tests.support import native
 from tests.support.api import ref
 from tests.support.objects import CONTROLLER, service
 
-ROUNDS = 500
+ROUNDS = 300
 
 
 def _policies(count):

@@ -13,7 +13,9 @@ from guard_defaults.admission.withheld import becoming, sealed, unsealed
 from guard_defaults.controller.runtime.kinds import KindCheck, KindMissedError
 from tests.support.objects import recorded_review
 
-keys = st.sampled_from(["a", "a/b", "~1", "0", "1", "metadata", "uid", "managedFields", "status"])
+keys = st.sampled_from(
+    ["a", "a/b", "~1", "0", "1", "metadata", "uid", "spec", "template", "status"]
+)
 parts = st.recursive(
     st.none() | st.sampled_from(["", "x", "y"]) | st.integers(2, 3),
     lambda inner: st.dictionaries(keys, inner, max_size=4) | st.lists(inner, max_size=3),

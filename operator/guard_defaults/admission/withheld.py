@@ -2,6 +2,7 @@
 
 Kopf keeps a record of each `metadata.uid` that it is shown, for ever, and copies and compares all
 the rest in Python. So the UID and the bulky parts reach it sealed, and the handlers unseal them.
+A part that they change goes into the patch whole.
 """
 
 from collections.abc import Callable, Mapping
@@ -9,7 +10,12 @@ from typing import Any, Self
 
 from guard_defaults.api.names import Object
 
-_ALWAYS = ("uid", "managedFields", "status")
+# None marks a part to seal.
+_PLAN: Object = {
+    "metadata": dict.fromkeys(("uid", "managedFields", "annotations", "labels")),
+    "spec": {"traffic": None, "template": {"spec": None, "metadata": None}},
+    "status": None,
+}
 
 
 class _Sealed(str):
@@ -21,48 +27,45 @@ class _Sealed(str):
         return self
 
 
-def sealed(obj: Object, is_large: bool) -> Object:
-    """Of a large object, all lists and maps are sealed, so that it holds up no other review."""
+def sealed(obj: Object, is_large: bool, plan: Object = _PLAN) -> Object:
+    """Of a large object, all other lists and maps are sealed too, so that it holds up no review."""
+    result = dict(obj)
+    for key, value in obj.items():
+        if plan.get(key) and isinstance(value, dict):
+            result[key] = sealed(value, is_large, plan[key])
+        elif key in plan or (is_large and isinstance(value, dict | list)):
+            result[key] = _Sealed()
+            result[key].value = value
+    return result
 
-    def seal(key: str, value: Any) -> Any:
-        if key not in _ALWAYS and not (is_large and isinstance(value, dict | list)):
-            return value
-        wrapper = _Sealed()
-        wrapper.value = value
-        return wrapper
 
-    return _each_field(obj, seal)
-
-
-def unsealed(body: Mapping[str, Any]) -> Object:
-    return _each_field(body, lambda _, value: value.value if type(value) is _Sealed else value)
+def unsealed(body: Mapping[str, Any], plan: Object = _PLAN) -> Object:
+    result = dict(body)
+    for key, value in result.items():
+        if type(value) is _Sealed:
+            result[key] = value.value
+        elif plan.get(key):
+            result[key] = unsealed(value, plan[key])
+    return result
 
 
 def becoming(result: Object) -> Callable[[Any], None]:
     """A function for `patch.fns`, from whose edit of a sealed body Kopf derives the JSON Patch."""
 
     def edit(body: Object) -> None:
-        edited = _resealed(result, body)
-        if isinstance(result.get("metadata"), dict) and isinstance(body.get("metadata"), dict):
-            edited["metadata"] = _resealed(result["metadata"], body["metadata"])
+        edited = _resealed(result, body, _PLAN)
         body.clear()
         body.update(edited)
 
     return edit
 
 
-def _resealed(result: Object, before: Object) -> Object:
+def _resealed(result: Object, before: Object, plan: Object) -> Object:
     """A part that is unchanged stays sealed, and so out of the patch."""
-    return {
-        key: was if type(was := before.get(key)) is _Sealed and was.value == value else value
-        for key, value in result.items()
-    }
-
-
-def _each_field(obj: Mapping[str, Any], change: Callable[[str, Any], Any]) -> Object:
-    return {
-        key: {name: change(name, field) for name, field in value.items()}
-        if key == "metadata" and isinstance(value, dict)
-        else change(key, value)
-        for key, value in obj.items()
-    }
+    edited = dict(result)
+    for key in result.keys() & before.keys():
+        if type(was := before[key]) is _Sealed:
+            edited[key] = was if was.value == result[key] else result[key]
+        elif plan.get(key) and isinstance(result[key], dict):
+            edited[key] = _resealed(result[key], was, plan[key])
+    return edited

@@ -35,6 +35,8 @@ def loads(data: bytes) -> tuple[Any, bool]:
 def shallow(data: bytes) -> Any:
     """The value, or one of orjson's errors if it needs the repairs of `loads`."""
     value = padded = orjson.loads(data)
+    if len(data) < 8192 and data.count(b"{") + data.count(b"[") < MAX_DEPTH:
+        return value
     # Writing it out against orjson's own limit is many times faster than a walk in Python.
     for _ in range(_ORJSON_WRITES - MAX_DEPTH + 1):
         padded = [padded]

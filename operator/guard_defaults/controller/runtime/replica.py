@@ -107,6 +107,8 @@ class Replica:
         await until(lambda: catalog.fresh and catalog.stored.served and self.view.keeper.pair)
         # What is loaded by now stays for good. Collections that walked it would pause reviews.
         gc.freeze()
+        # Each review leaves reference cycles, so by default a collection would follow every few.
+        gc.set_threshold(20_000)
         kinds = KindCheck(self.view.cluster, self.view.hooks, self._server.knows)
         await together(self._server.run(handlers), kinds.run())
 

@@ -12,6 +12,7 @@ from guard_defaults.policy.cel.resolving import (
     LONGEST_LOOP,
     absent,
     as_read,
+    lowered,
     spelling_variables,
     spellings,
 )
@@ -65,7 +66,8 @@ ENFORCING = {
     "strict": """$active.filter(p, size(p.strict) > 0).map(p, [dyn(p.name), dyn($enforced
         .filter(e, has(e.podInfo) && e.key in p.strict)
         .map(e, e.key.split('-')[0] + '-config-'))])""",
-    "unset": """$strict.map(p, [p[0], dyn($newLowered.filter(k,
+    "options": lowered("$newKeys", "new"),
+    "unset": """$strict.map(p, [p[0], dyn($options.filter(k,
             p[1].exists(prefix, k[1].startsWith(prefix)) && !$winners.exists(e, e.key == k[1])
             && !($edit && $old[?k[0]] == $new[?k[0]])).map(k, k[0]))])
         .filter(p, size(p[1]) > 0)""",

@@ -18,6 +18,7 @@ IS_PROBE = "request.kind.kind == 'Lease'"
 IS_REVISION = "request.kind.kind == 'Revision'"
 # A loop takes the API server time in the square of its length, so none may be longer than this.
 LONGEST_LOOP = 2048
+_UNUSUAL = r"""r'"[^"]*([^ -@\[-~]|guard\.|-activate-)[^"]*":'"""
 
 
 def _owners(obj: str, kind: str) -> str:
@@ -34,13 +35,19 @@ def as_read(value: str) -> str:
     return f"{_lower(value)}.split('=', 2)[0]"
 
 
+def lowered(found: str, side: str) -> str:
+    """Each of the `option_keys` as written, and in lower case."""
+    keys = f"{found}.map(s, s.substring(1, size(s) - 2))"
+    return f"{keys}.map(k, k in ${side}, [k, {_lower('k')}])"
+
+
 def spelling_variables(side: str) -> dict[str, str]:
     """As `settings_of`. Each item of a list is a key as written, and as it is read."""
     return {
-        f"{side}Lowered": f"""{option_keys(f"${side}")}.map(s, s.substring(1, size(s) - 2))
-            .map(k, k in ${side}, [k, {_lower("k")}])""",
+        f"{side}Keys": option_keys(f"${side}"),
+        # Most templates have no shorthand and only usual spellings, and then this is empty.
+        f"{side}Lowered": lowered(f"${side}Keys.join('').findAll({_UNUSUAL})", side),
         f"{side}Odd": f"""${side}Lowered
-            .filter(k, k[0] != k[1] || k[1].contains('-activate-'))
             .filter(k, k[1].startsWith('{qpoptions.PREFIX}'))
             .map(k, [string(k[0]), k[1].split('-', 3)[?1].orValue('') == 'activate'
                 ? k[1].split('-', 2)[0] + '-activate' : string(k[1])])
