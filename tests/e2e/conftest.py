@@ -1,5 +1,7 @@
 """Each test file gets a control plane of its own, so files can run side by side."""
 
+import re
+
 import pytest
 
 from tests.support.proxy import FaultyProxy
@@ -58,6 +60,10 @@ def pytest_runtest_makereport(item, call):
         sandboxes = {v for v in getattr(item, "funcargs", {}).values() if isinstance(v, Sandbox)}
         for log in (log for each in sandboxes for log in each.folder.glob("operator-*.log")):
             report.sections.append((log.name, "\n".join(log.read_text().splitlines()[-25:])))
+        for each in sandboxes:
+            text = each.api_server.log.read_text(errors="replace")
+            if crash := re.search(r"^(fatal error|panic): .{0,4000}", text, re.M | re.S):
+                report.sections.append(("kube-apiserver crashed", crash[0]))
     return report
 
 

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import time
 from collections import Counter
 from random import Random
 
 import pytest
 
 from guard_defaults.policy import writes
+from guard_defaults.policy.matching import rule
 from guard_defaults.policy.workloads import owned_by_service
 from tests.support import differential, native
 from tests.support.api import Refused, ref
@@ -202,3 +204,27 @@ def test_defaults_that_would_outgrow_a_revision_are_refused_with_no_replica_too(
     larger = service("growing", annotations={"a": "x" * (256 * 1024 - 100)})
     with network.outage(), pytest.raises(Refused, match="over 256 KiB"):
         sandbox.api.patch(stored, larger)
+
+
+def test_the_api_server_survives_deploys_while_it_compiles_a_policy(sandbox, network):
+    """With a plain `variables.` in the layer, it ends with "concurrent map read and map write"."""
+    native.set_policies(sandbox, {"cluster": {"mode": "Enforce", "guard": {"enabled": True}}})
+    api, other = sandbox.api, ref("ValidatingAdmissionPolicy", "other")
+    constraints = {"resourceRules": [rule("", ["v1"], ["configmaps"], ["CREATE"])]}
+    binding = {"policyName": "other", "validationActions": ["Deny"]}
+    api.apply(ref("ValidatingAdmissionPolicyBinding", "other") | {"spec": binding})
+    with network.outage():
+        for version in "abcd":
+            spec = {
+                "matchConstraints": constraints,
+                "variables": [{"name": f"v{n}", "expression": "1"} for n in range(300)],
+                "validations": [{"expression": "false", "message": f"version {version}"}],
+            }
+            api.apply(other | {"spec": spec})
+            deadline, answer = time.monotonic() + 60, None
+            while f"version {version}" not in str(answer):
+                assert time.monotonic() < deadline
+                for _ in range(10):
+                    assert sandbox.defaults(annotations=GUARDED) == GUARDED
+                answer = attempt(api.create, ref("ConfigMap", "any", "default"), dryRun="All")
+    api.delete(other)

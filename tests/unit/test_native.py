@@ -37,6 +37,13 @@ def test_only_what_the_layer_holds_changes_its_digest():
     assert compiled({"a": ON | {"mode": "Enforce"}}).digest != first
 
 
+def test_no_variable_is_read_in_the_way_that_can_crash_the_api_server():
+    selected = {"namespaceSelector": {"matchLabels": {"team": "a"}}}
+    text = json.dumps(compiled(many(100, "v" * 100, "k{}-{}".format) | {"a": ON | selected}))
+    assert "dyn(variables).entries0" in text
+    assert "variables." not in text
+
+
 def test_beside_a_mutating_hook_nothing_is_filled_in():
     layer = compiled({"a": ON}, only_enforce=True)
     assert (layer.mutating, variables(layer.validating)["defaulted"]) == (None, "false")

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from guard_defaults.api import names
 from guard_defaults.api.names import Object
 from guard_defaults.policy.cel import filling, match_conditions, refusing, resolving, tables
-from guard_defaults.policy.cel.syntax import all_of, literal, negated, selects
+from guard_defaults.policy.cel.syntax import VARIABLES, all_of, literal, negated, selects
 from guard_defaults.policy.matching import outside, rule
 from guard_defaults.policy.policies import PolicySet
 from guard_defaults.policy.selectors import Selector
@@ -87,8 +87,8 @@ def _validating(data: Mapping[str, str], kinds: list[str], target: Target) -> Ob
     program = {"defaulted": defaulted, **refusing.ENFORCING, **refusing.DEFAULTING}
     program["refusal"] = "".join(f"{test} ? {text} : " for test, text in cases.items()) + "''"
     validation = {
-        "expression": "variables.refusal == ''",
-        "messageExpression": "variables.refusal",
+        "expression": _expanded("$refusal == ''"),
+        "messageExpression": _expanded("string($refusal)"),
         "message": "a GuardDefaults refuses this write; `guard-defaults preview` says why",
         "reason": "Forbidden",
     }
@@ -151,4 +151,4 @@ def _reviewed(target: Target) -> str:
 
 
 def _expanded(text: str) -> str:
-    return re.sub(r"\$(?=[a-z])", "variables.", re.sub(r"\s*\n\s*", " ", text))
+    return re.sub(r"\$(?=[a-z])", VARIABLES, re.sub(r"\s*\n\s*", " ", text))

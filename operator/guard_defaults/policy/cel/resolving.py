@@ -1,7 +1,7 @@
 """Which values are due, in CEL: the part that `filling` and `refusing` share.
 
 The three state the decision a second time, for the API server. Each is a list of CEL variables, in
-which `$name` stands for `variables.name`. The text is the same for any policies, which come from
+which `$name` stands for another of them. The text is the same for any policies, which come from
 `tables`. `$new` and `$old` are the annotations of the request and of the stored object.
 """
 

@@ -5,6 +5,11 @@ from collections.abc import Iterable
 
 from guard_defaults.policy.selectors import Selector, Term
 
+# Goes before a variable's name. A plain `variables.` is looked up, at each evaluation, in a table
+# that the API server writes with no lock when it compiles any policy. A collision ends the API
+# server: https://github.com/kubernetes/kubernetes/issues/135757.
+VARIABLES = "dyn(variables)."
+
 
 def literal(value: object) -> str:
     """A string, or a list or map of them. JSON's escapes are CEL's, except for surrogate pairs."""

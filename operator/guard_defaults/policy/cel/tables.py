@@ -11,7 +11,7 @@ from functools import cache
 from guard_defaults.api import qpoptions
 from guard_defaults.api.names import POD_INFO
 from guard_defaults.policy import record
-from guard_defaults.policy.cel.syntax import literal
+from guard_defaults.policy.cel.syntax import VARIABLES, literal
 from guard_defaults.policy.policies import NAME_LABEL, Policy
 from guard_defaults.policy.selectors import Term
 
@@ -99,7 +99,7 @@ def _foreign_capitals() -> dict[str, str]:
 
 
 def _terms(policy: Policy) -> list[tuple[str, Term]]:
-    """Each with the member of `variables.labels` that it reads."""
+    """Each with the member of `$labels` that it reads."""
     own = [("name" if t.key == NAME_LABEL else "own", t) for t in policy.named_objects.terms]
     return [("namespace", term) for term in policy.namespaces.terms] + own
 
@@ -133,7 +133,7 @@ def _candidates(policies: Sequence[Policy]) -> str:
         else:
             always.append(rank)
     lookups = [
-        f"{literal(index)}[?variables.labels[{literal(of)}][?{literal(key)}].orValue('?')]"
+        f"{literal(index)}[?{VARIABLES}labels[{literal(of)}][?{literal(key)}].orValue('?')]"
         ".orValue([])"
         for (of, key), index in indexes.items()
         if index
@@ -157,4 +157,4 @@ def _chunked(name: str, items: Sequence[str]) -> Iterator[tuple[str, str]]:
         size += len(item) + 1
     lists = [f"[{','.join(chunk)}]" for chunk in chunks]
     yield from ((f"{name}{number}", text) for number, text in enumerate(lists[1:]))
-    yield name, " + ".join([lists[0], *(f"variables.{name}{n}" for n in range(len(lists) - 1))])
+    yield name, " + ".join([lists[0], *(f"{VARIABLES}{name}{n}" for n in range(len(lists) - 1))])
