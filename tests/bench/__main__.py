@@ -1,4 +1,4 @@
-"""Print the table of docs/performance.md. It needs Linux, and a machine that is otherwise idle."""
+"""Print each figure beside its target. It needs Linux, and a machine that is otherwise idle."""
 
 import argparse
 import os
