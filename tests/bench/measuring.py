@@ -16,7 +16,7 @@ import uvloop
 
 CONNECTIONS = 8
 MOST_REVIEWS = 500_000
-MOST_SECONDS = 300
+MOST_SECONDS = 900
 
 
 class Figure(NamedTuple):
