@@ -88,10 +88,11 @@ async def validate_traffic(
     **request: Any,
 ) -> None:
     """Under a strict policy, refuse more traffic for a Revision without the enforced values."""
-    catalog, seconds = memo.replica.view.catalog, memo.replica.view.options.webhook_timeout / 2
+    view = memo.replica.view
+    catalog, seconds = view.catalog, view.options.webhook_timeout / 2
     with answering(body, old, userinfo, warnings, **request) as review:
         enforced = await catalog.is_strict_in(review.namespace)
-        await traffic.check(review, catalog.resolve, catalog.find, enforced, seconds)
+        await traffic.check(review, catalog.resolve, view.cluster.named, enforced, seconds)
 
 
 @kopf.on.event(GROUP, VERSION, PLURAL)

@@ -2,14 +2,12 @@
 
 import asyncio
 import contextlib
-import re
 import time
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple, Self
 
-from guard_defaults.api import dns
 from guard_defaults.api.names import NAMESPACE_NAME, Object
 from guard_defaults.api.validation import Report, validate
 from guard_defaults.cluster import resources
@@ -18,8 +16,8 @@ from guard_defaults.cluster.discovery import Discovery
 from guard_defaults.cluster.loops import Signal, repeat, together, until
 from guard_defaults.cluster.mirror import STALE_SECONDS, Mirror
 from guard_defaults.cluster.polled import Polled, identity_of
-from guard_defaults.cluster.resources import Resource
 from guard_defaults.policy import requirements, workloads
+from guard_defaults.policy.enforcement import TOKEN
 from guard_defaults.policy.policies import NOTHING, Policy, PolicySet, Resolution
 from guard_defaults.policy.requirements import GroupVersion, Served
 from guard_defaults.policy.selectors import Labels
@@ -126,14 +124,8 @@ class Catalog:
             obj = old or obj
         name = workloads.workload_name(obj)
         if obj.get("kind") == "Revision" and policies.object_keys:
-            obj = await self.find(resources.CONFIGURATIONS, namespace, name) or obj
+            obj = await self._cluster.named(resources.CONFIGURATIONS, namespace, name) or obj
         return policies.resolve(namespace_labels, workloads.labels_of(obj), name)
-
-    async def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
-        """`name` may be any text that a user wrote."""
-        if not re.fullmatch(dns.SUBDOMAIN, name[:254]) or len(name) > 253:
-            return None
-        return await self._cluster.find(resource.path(name, namespace))
 
     async def is_strict_in(self, namespace: str) -> bool:
         """Whether a strict Enforce policy may select any workload of this namespace."""
@@ -187,4 +179,4 @@ class Catalog:
 
 
 def if_tokenless(account: Object) -> bool | None:
-    return account.get("automountServiceAccountToken") is False or None
+    return account.get(TOKEN) is False or None

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import math
+import re
 import time
 from collections.abc import AsyncIterator, Iterator, Mapping
 from http import HTTPStatus
@@ -15,9 +16,11 @@ from aiohttp.http_exceptions import HttpProcessingError
 from kubernetes.aio.client.rest import RESTClientObject
 
 from guard_defaults import __version__
+from guard_defaults.api import dns
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import APP, Object
 from guard_defaults.cluster import credentials, responses
+from guard_defaults.cluster.resources import Resource
 
 TIMEOUT = 10.0
 # As in client-go. etcd walks all the remaining keys for each page, so small pages are slow.
@@ -91,6 +94,12 @@ class Cluster:
     async def apply(self, path: str, body: Object) -> Object:
         """Server-side apply. Unlike a POST, it can create an object under RBAC `resourceNames`."""
         return await self._call("PATCH", path, {"fieldManager": APP, "force": "true"}, body, _APPLY)
+
+    async def named(self, resource: Resource, namespace: str, name: str) -> Object | None:
+        """The object, if there is one. The name may be any text that a tenant wrote."""
+        if len(name) > 253 or not re.fullmatch(dns.SUBDOMAIN, name):
+            return None
+        return await self.find(resource.path(name, namespace))
 
     async def delete(self, path: str) -> None:
         """An object that is already gone is fine."""

@@ -1,10 +1,9 @@
 """What the command line needs to know of a cluster, read once with the user's credentials."""
 
-import re
 from collections.abc import AsyncIterator, Iterable, Mapping
 from http import HTTPStatus
 
-from guard_defaults.api import dns, names
+from guard_defaults.api import names
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import Object
 from guard_defaults.cluster import resources
@@ -34,13 +33,6 @@ async def listed(
         product = "Knative Serving" if resource.group == names.SERVING else names.APP
         kind = f"{resource.plural}.{resource.group}"
         raise NotServedError(f"the cluster has no {kind}; is {product} installed?") from error
-
-
-async def named(cluster: Cluster, resource: Resource, namespace: str, name: str) -> Object | None:
-    """The object, if there is one. The name may be any text that a tenant wrote."""
-    if len(name) > 253 or not re.fullmatch(dns.SUBDOMAIN, name):
-        return None
-    return await cluster.find(resource.path(name, namespace))
 
 
 async def policies(cluster: Cluster) -> dict[str, Checked]:

@@ -16,7 +16,7 @@ from guard_defaults.api.names import POD_INFO, SERVING, Object
 from guard_defaults.api.text import printable
 from guard_defaults.policy import workloads
 from guard_defaults.policy.enforcement import TOKEN
-from guard_defaults.policy.record import Entry, FromAnnotation, FromPolicy
+from guard_defaults.policy.record import Entry, source_of
 from guard_defaults.policy.standing import Stored
 from guard_defaults.policy.workloads import MalformedError, PodTemplate, get
 
@@ -88,10 +88,7 @@ def labels(kept: Template | Revision | Unreadable, name: str) -> dict[str, str]:
 
 
 def stored(kept: Template | Revision) -> Stored:
-    ours = {
-        key: Entry(value, FromAnnotation(source) if "/" in source else FromPolicy(source))
-        for key, value, source in orjson.loads(kept.ours)
-    }
+    ours = {key: Entry(value, source_of(source)) for key, value, source in orjson.loads(kept.ours)}
     has_token = kept.has_token if isinstance(kept, Template) else kept.token is not False
     return Stored(PodTemplate(orjson.loads(kept.users), has_token), ours)
 

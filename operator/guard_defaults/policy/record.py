@@ -60,7 +60,7 @@ def _parse(text: str) -> Record | None:
         match json.loads(text):
             case {"v": 1, "by": dict(sources)}:
                 return {
-                    key: Entry(value, _source(source))
+                    key: Entry(value, source_of(source))
                     for source, values in sources.items()
                     # A source is shown beside each of its keys, so a forged one must be a name.
                     if len(source) <= _LONGEST_SOURCE and source.isprintable()
@@ -76,7 +76,7 @@ def _parse(text: str) -> Record | None:
 _parse_cached = lru_cache(256)(_parse)
 
 
-def _source(text: str) -> Source:
+def source_of(text: str) -> Source:
     """The format tells the two apart by a slash, which no policy's name can have."""
     return FromAnnotation(text) if "/" in text else FromPolicy(text)
 

@@ -56,7 +56,7 @@ class _Finder:
         key = resource, namespace, name
         try:
             if key not in self._found and key[:2] not in self._forbidden:
-                self._found[key] = await survey.named(self._cluster, *key)
+                self._found[key] = await self._cluster.named(*key)
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise

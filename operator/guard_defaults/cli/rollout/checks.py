@@ -91,7 +91,7 @@ def _is_unproven(step: Step, revision: Object | None) -> bool:
 
 async def _revision(cluster: Cluster, step: Step, name: str) -> Object | None:
     with contextlib.suppress(ApiError):
-        return await survey.named(cluster, resources.REVISIONS, step.namespace, name)
+        return await cluster.named(resources.REVISIONS, step.namespace, name)
     return None
 
 

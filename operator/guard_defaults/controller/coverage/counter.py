@@ -36,6 +36,8 @@ from guard_defaults.policy.verdict import Verdict, false, true, unknown
 # In a busy cluster something changes all the time. This bounds the counts, and the status writes.
 _REST_SECONDS = 1
 
+COUNT_FAILED = false("CountFailed", "the counts are stale; see the leader's log")
+
 
 class Count(NamedTuple):
     coverage: Object | None
@@ -74,7 +76,7 @@ class Coverage:
     def of(self, policy: Checked) -> Count:
         counts = self._counted.get(policy)
         if self._failed:
-            return Count(counts, false("CountFailed", "the counts are stale; see the leader's log"))
+            return Count(counts, COUNT_FAILED)
         if trouble := self._sources.trouble:
             return Count(counts, trouble)
         if counts is None:

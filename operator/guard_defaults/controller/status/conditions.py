@@ -7,7 +7,7 @@ from typing import NamedTuple
 from guard_defaults.api.names import Object
 from guard_defaults.api.status import MAX_CONFLICTS
 from guard_defaults.cluster.catalog import Checked, Snapshot
-from guard_defaults.controller.coverage.counter import Count
+from guard_defaults.controller.coverage.counter import COUNT_FAILED, Count
 from guard_defaults.controller.status import prerequisites
 from guard_defaults.controller.status.prerequisites import GUARD_WEBHOOK, Setup
 from guard_defaults.policy.verdict import Verdict, false, true, unknown
@@ -26,7 +26,7 @@ _ACTIVE = {
 OUT_OF_DATE = false(
     "OutOfDate", "no replica has a current copy of the cluster to answer with; see their logs"
 )
-STATUS_FAILED = Count(None, false("CountFailed", "the counts are stale; see the leader's log"))
+STATUS_FAILED = Count(None, COUNT_FAILED)
 
 
 class Facts(NamedTuple):
