@@ -5,11 +5,12 @@ in a create, and in an update only carries the stored defaults forward.
 """
 
 from guard_defaults.api.names import RECORD
+from guard_defaults.policy.cel.resolving import OWNED
 
 _ANNOTATIONS = "/spec/template/metadata/annotations"
 
 VARIABLES = {
-    "added": f"""$owned || !has(object.spec.template) ? []
+    "added": f"""{OWNED} || !has(object.spec.template) ? []
         : oldObject != null ? $left.map(k, [string(k), string($old[k])])
         : '{RECORD}' in $new || size($missing) == 0 ? []
         : $missing.map(e, [string(e.key), string(e.value)]) + [['{RECORD}', '{{"by":{{'

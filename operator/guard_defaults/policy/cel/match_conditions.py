@@ -6,6 +6,8 @@ from guard_defaults.api.names import LEASE, PROBE, ROLLOUT
 from guard_defaults.policy.cel.syntax import all_of, any_of, literal, selects
 from guard_defaults.policy.selectors import Selector
 
+OPTION = "(qp|guard)"
+"""How the key of a qpoption or a shorthand starts, in either case."""
 MAX_OPTIONS = 512
 """The native layer leaves a write with more qpoptions and shorthands to a closed webhook."""
 
@@ -47,7 +49,7 @@ def option_keys(annotations: str) -> str:
 
     No value can pass for one, since a quote inside a value is printed with a backslash.
     """
-    pattern = r"""r'(?i)"(qp|guard)[^"\\]*":'"""
+    pattern = rf"""r'(?i)"{OPTION}[^"\\]*":'"""
     return f"'%s'.format([{annotations}]).findAll({pattern}, {MAX_OPTIONS + 1})"
 
 

@@ -2,15 +2,21 @@
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from guard_defaults.api import names
 from guard_defaults.api.names import Object
-from guard_defaults.policy.cel import filling, match_conditions, refusing, resolving, tables
-from guard_defaults.policy.cel.syntax import VARIABLES, all_of, literal, negated, selects
+from guard_defaults.policy.cel import (
+    filling,
+    match_conditions,
+    refusing,
+    resolving,
+    selecting,
+    tables,
+)
+from guard_defaults.policy.cel.syntax import all_of, expanded, literal, negated, selects
 from guard_defaults.policy.matching import outside, rule
 from guard_defaults.policy.policies import PolicySet
 from guard_defaults.policy.selectors import Selector
@@ -81,14 +87,16 @@ def compile_layer(policies: PolicySet, target: Target) -> Compiled:
 
 
 def _validating(data: Mapping[str, str], kinds: list[str], target: Target) -> Object:
-    defaulted = "false" if target.only_enforce else "request.kind.kind != 'Revision' && !$owned"
+    defaulted = f"!({resolving.IS_REVISION}) && !{resolving.OWNED}"
     unreviewed = {f"!({resolving.IS_PROBE}) && {negated(_reviewed(target))}": "''"}
     cases = (unreviewed if target.reviewed.terms else {}) | refusing.REFUSALS
-    program = {"defaulted": defaulted, **refusing.ENFORCING, **refusing.DEFAULTING}
+    program = {"defaulted": "false" if target.only_enforce else defaulted}
+    program |= refusing.ENFORCING | refusing.DEFAULTING
     program["refusal"] = "".join(f"{test} ? {text} : " for test, text in cases.items()) + "''"
+    plain = f"!({resolving.IS_PROBE}) && {refusing.PLAIN}"
     validation = {
-        "expression": _expanded("$refusal == ''"),
-        "messageExpression": _expanded("string($refusal)"),
+        "expression": expanded(f"{plain} || $refusal == ''"),
+        "messageExpression": expanded(f"{plain} ? '' : string($refusal)"),
         "message": "a GuardDefaults refuses this write; `guard-defaults preview` says why",
         "reason": "Forbidden",
     }
@@ -106,7 +114,7 @@ def _mutating(data: Mapping[str, str], kinds: list[str], target: Target, digest:
         # What this fails to fill in, a replica fills in or the validating policy refuses.
         "failurePolicy": "Ignore",
         "reinvocationPolicy": "Never",
-        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": _expanded(patch)}}],
+        "mutations": [{"patchType": "JSONPatch", "jsonPatch": {"expression": expanded(patch)}}],
     }
 
 
@@ -114,8 +122,8 @@ def _spec(
     data: Mapping[str, str], program: Mapping[str, str], kinds: list[str], target: Target
 ) -> Object:
     """Every field that the API server would default is given, so that an edit shows."""
-    variables = {name: _expanded(text) for name, text in resolving.LABELS.items()} | dict(data)
-    variables |= {name: _expanded(text) for name, text in {**resolving.COMMON, **program}.items()}
+    variables = {name: expanded(text) for name, text in selecting.VARIABLES.items()} | dict(data)
+    variables |= {name: expanded(text) for name, text in {**resolving.COMMON, **program}.items()}
     # The probe's Lease is in our own namespace, so no selector may leave that out.
     own = f"request.namespace == {literal(target.namespace)}"
     write = all_of(
@@ -146,9 +154,5 @@ def _spec(
 
 
 def _reviewed(target: Target) -> str:
-    """Label keys and values hold no `$` and no space, so `_expanded` leaves them as they are."""
+    """Label keys and values hold no `$` and no space, so `expanded` leaves them as they are."""
     return f"({selects(target.reviewed, 'namespaceObject.metadata.labels')})"
-
-
-def _expanded(text: str) -> str:
-    return re.sub(r"\$(?=[a-z])", VARIABLES, re.sub(r"\s*\n\s*", " ", text))

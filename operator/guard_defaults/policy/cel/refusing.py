@@ -5,6 +5,8 @@ from guard_defaults.api.names import POD_INFO, PROBE, RECORD
 from guard_defaults.policy import shorthand
 from guard_defaults.policy.cel.match_conditions import (
     ROLLOUT_REQUESTED,
+    annotations_of,
+    option_keys,
 )
 from guard_defaults.policy.cel.resolving import (
     IS_PROBE,
@@ -12,6 +14,7 @@ from guard_defaults.policy.cel.resolving import (
     LONGEST_LOOP,
     absent,
     as_read,
+    is_usual,
     lowered,
     spelling_variables,
     spellings,
@@ -20,6 +23,7 @@ from guard_defaults.policy.decision import MAX_ANNOTATION_BYTES
 from guard_defaults.policy.enforcement import TOKEN
 
 _SHOWN = 16
+_FEW = 64
 
 
 def _agrees(value: str) -> str:
@@ -44,6 +48,14 @@ def _refusal(policy: str, text: str) -> str:
 
 _POD = f"({IS_REVISION} ? {{0}}.?spec : {{0}}.?spec.?template.?spec).?{TOKEN}.orValue(true)"
 
+# Most writes plainly have all that any matching policy asks for. They skip the rest of this file.
+PLAIN = f"""[{annotations_of("object")}].all(new,
+    $matched.all(p, size(p.strict) == 0 && p.keys.all(k, k in new)
+        && p.fixed.all(i, new[$entries[i].key] == $entries[i].value))
+    && {_POD.format("object")} != false && (oldObject == null || size(new) >= size($old))
+    && size(new) <= {_FEW} && new.all(k, {is_usual("k")}
+        && size(k) + size(new[k]) <= {MAX_ANNOTATION_BYTES // 4} / size(new)))"""
+
 # As `writes.check`. In an update of a Revision, only what gets worse counts.
 ENFORCING = {
     **spelling_variables("old"),
@@ -66,9 +78,9 @@ ENFORCING = {
     "strict": """$active.filter(p, size(p.strict) > 0).map(p, [dyn(p.name), dyn($enforced
         .filter(e, has(e.podInfo) && e.key in p.strict)
         .map(e, e.key.split('-')[0] + '-config-'))])""",
-    "options": lowered("$newKeys", "new"),
+    "options": lowered(option_keys("$new"), "new"),
     "unset": """$strict.map(p, [p[0], dyn($options.filter(k,
-            p[1].exists(prefix, k[1].startsWith(prefix)) && !$winners.exists(e, e.key == k[1])
+            p[1].exists(prefix, k[1].startsWith(prefix)) && !$wanted.exists(e, e.key == k[1])
             && !($edit && $old[?k[0]] == $new[?k[0]])).map(k, k[0]))])
         .filter(p, size(p[1]) > 0)""",
 }

@@ -8,20 +8,21 @@ which `$name` stands for another of them. The text is the same for any policies,
 from guard_defaults.api import qpoptions
 from guard_defaults.api.names import LAST_APPLIED, RECORD, SERVING
 from guard_defaults.policy.cel.match_conditions import (
+    OPTION,
     annotations_of,
     option_keys,
 )
-from guard_defaults.policy.policies import NAME_LABEL
 
 IS_PROBE = "request.kind.kind == 'Lease'"
 
 IS_REVISION = "request.kind.kind == 'Revision'"
 # A loop takes the API server time in the square of its length, so none may be longer than this.
 LONGEST_LOOP = 2048
-_UNUSUAL = r"""r'"[^"]*([^ -@\[-~]|guard\.|-activate-)[^"]*":'"""
+# In an option's key: the sign of a shorthand or an odd spelling. Most templates have neither.
+_UNUSUAL = r"([^ -@\[-~]|guard\.k|-activate-)"
 
 
-def _owners(obj: str, kind: str) -> str:
+def owners(obj: str, kind: str) -> str:
     return f"""{obj}.metadata.?ownerReferences.orValue([]).filter(o, o.?controller.orValue(false)
         && o.kind == '{kind}' && o.apiVersion.split('/')[0] == '{SERVING}')"""
 
@@ -41,13 +42,16 @@ def lowered(found: str, side: str) -> str:
     return f"{keys}.map(k, k in ${side}, [k, {_lower('k')}])"
 
 
+def is_usual(key: str) -> str:
+    return f"!({key}.matches(r'{_UNUSUAL}') && {key}.matches('^(?i){OPTION}'))"
+
+
 def spelling_variables(side: str) -> dict[str, str]:
     """As `settings_of`. Each item of a list is a key as written, and as it is read."""
+    unusual = f"""{option_keys(f"${side}")}.join('').findAll(r'"[^"]*{_UNUSUAL}[^"]*":')"""
     return {
-        f"{side}Keys": option_keys(f"${side}"),
-        # Most templates have no shorthand and only usual spellings, and then this is empty.
-        f"{side}Lowered": lowered(f"${side}Keys.join('').findAll({_UNUSUAL})", side),
-        f"{side}Odd": f"""${side}Lowered
+        f"{side}Lowered": lowered(unusual, side),
+        f"{side}Odd": f"""size(${side}) == 0 ? [] : ${side}Lowered
             .filter(k, k[1].startsWith('{qpoptions.PREFIX}'))
             .map(k, [string(k[0]), k[1].split('-', 3)[?1].orValue('') == 'activate'
                 ? k[1].split('-', 2)[0] + '-activate' : string(k[1])])
@@ -73,42 +77,27 @@ def _is_ours(key: str) -> str:
         && !$applied.exists(f, 'f:' + {key} in f && !('f:{RECORD}' in f)))"""
 
 
-LABELS = {
-    # A Revision goes by its Configuration's name, as stored.
-    "name": f"""!({IS_REVISION}) ? object.metadata.?name.orValue('')
-        : [oldObject == null ? object : oldObject].map(r,
-            ({_owners("r", "Configuration")}.map(o, o.name)
-            + [r.metadata.?labels[?'{SERVING}/configuration'].orValue('')])[0])[0]""",
-    "labels": f"""{{
-        'namespace': dyn(namespaceObject.metadata.labels),
-        'own': dyn(object.metadata.?labels.orValue({{}})),
-        'name': dyn({{'{NAME_LABEL}': request.namespace + '/' + $name}})}}""",
-}
+OWNED = f"(request.kind.kind == 'Configuration' && size({owners('object', 'Service')}) > 0)"
+
+# CEL cannot flatten a list of lists, except by way of a string.
+_WON = """$active.map(p, p.entries.map(e, !has(e.contested)
+        || !$active.exists(q, e.contested in q.shared && q.rank < p.rank), e.id).join(','))
+    .join(',').split(',')"""
+_ACTIVATIONS = f"""winners.filter(e, has(e.podInfo) && (has(e.enforced)
+    || {absent("e.key")}
+    || {spellings("e.key")}.exists(s, $new[s] == 'enable' || {as_read("$new[s]")} == 'enable')))"""
 
 # As `Resolution`, and then what `decide` would add.
 COMMON = {
-    "matched": """$candidates.map(i, $policies[i]).filter(p, p.terms.all(t, t.holds == (
-        size(t.values) == 0 ? t.key in $labels[t.of]
-        : $labels[t.of][?t.key].orValue('?') in t.values)))""",
-    "exempt": "$matched.filter(p, p.exempt)",
-    "active": "$matched.filter(p, !$exempt.exists(x, x.rank <= p.rank))",
-    # CEL cannot flatten a list of lists, except by way of a string.
-    "won": """$active.map(p, p.entries.map(e, !has(e.contested)
-            || !$active.exists(q, e.contested in q.shared && q.rank < p.rank), e.id).join(','))
-        .join(',').split(',')""",
-    "winners": "$won.map(id, id != '', $entries[int(id)])",
+    "active": """[$matched.filter(p, p.exempt)].map(exempt,
+        $matched.filter(p, !exempt.exists(x, x.rank <= p.rank)))[0]""",
     "new": annotations_of("object"),
     "old": f"oldObject == null ? dyn({{}}) : {annotations_of('oldObject')}",
     **spelling_variables("new"),
-    "activations": f"""$winners.filter(e, has(e.podInfo) && (has(e.enforced)
-        || {absent("e.key")}
-        || {spellings("e.key")}.exists(s,
-            $new[s] == 'enable' || {as_read("$new[s]")} == 'enable')))""",
-    "wanted": """size($activations) == 0 ? $winners
-        : [$entries[int(($activations.filter(e, has(e.enforced)) + $activations)[0].podInfo)]]
-            + $winners""",
-    "missing": f"$wanted.filter(e, {absent('e.key')})",
-    "owned": f"request.kind.kind == 'Configuration' && size({_owners('object', 'Service')}) > 0",
+    "wanted": f"""[{_WON}.map(id, id != '', $entries[int(id)])].map(winners,
+        [{_ACTIVATIONS}].map(on, size(on) == 0 ? winners
+            : [$entries[int((on.filter(e, has(e.enforced)) + on)[0].podInfo)]] + winners)[0])[0]""",
+    "missing": f"size($new) == 0 ? $wanted : $wanted.filter(e, {absent('e.key')})",
     "record": f"$old[?'{RECORD}'].orValue('')",
     "manifest": f"oldObject.metadata.?annotations[?'{LAST_APPLIED}'].orValue('')",
     "applied": """oldObject.metadata.?managedFields.orValue([])

@@ -1,6 +1,7 @@
 """The pieces of an expression. Other people's text gets into one only through `literal`."""
 
 import json
+import re
 from collections.abc import Iterable
 
 from guard_defaults.policy.selectors import Selector, Term
@@ -14,6 +15,16 @@ VARIABLES = "dyn(variables)."
 def literal(value: object) -> str:
     """A string, or a list or map of them. JSON's escapes are CEL's, except for surrogate pairs."""
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def mixed(**fields: str) -> str:
+    """A map whose values differ in type, which a CEL literal allows only if each is `dyn`."""
+    return "{" + ",".join(f"{literal(name)}:dyn({value})" for name, value in fields.items()) + "}"
+
+
+def expanded(text: str) -> str:
+    """Our own program text, on one line, and with each `$name` as a reference to that variable."""
+    return re.sub(r"\$(?=[a-z])", VARIABLES, re.sub(r"\s*\n\s*", " ", text))
 
 
 def all_of(tests: Iterable[str]) -> str:

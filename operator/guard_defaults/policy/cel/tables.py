@@ -11,19 +11,18 @@ from functools import cache
 from guard_defaults.api import qpoptions
 from guard_defaults.api.names import POD_INFO
 from guard_defaults.policy import record
-from guard_defaults.policy.cel.syntax import VARIABLES, literal
-from guard_defaults.policy.policies import NAME_LABEL, Policy
-from guard_defaults.policy.selectors import Term
+from guard_defaults.policy.cel.selecting import Index
+from guard_defaults.policy.cel.syntax import VARIABLES, literal, mixed
+from guard_defaults.policy.policies import Policy
 
 # The API server type-checks a long expression slowly, well before it refuses one.
 _CHUNK = 50_000
-_INDEXED_LABELS = 8
-_INDEXED_VALUES = 16
 
 
 def tables(policies: Sequence[Policy], for_filling: bool) -> dict[str, str]:
-    """`policies`, `entries` and `candidates`, for policies that are sorted by rank."""
+    """`policies`, `entries` and `matched`, for policies that are sorted by rank."""
     holders = Counter(key for policy in policies for key in policy.annotations)
+    index = Index.of(policies)
     rows: list[str] = []
     entries: list[str] = []
     above: set[str] = set()
@@ -34,20 +33,25 @@ def tables(policies: Sequence[Policy], for_filling: bool) -> dict[str, str]:
             {"id": str(first + number)} | ({"contested": key} if key in above else {})
             for number, key in enumerate(policy.annotations)
         ]
-        row = _mixed(
-            name=literal(policy.name),
-            rank=str(rank),
-            exempt=literal(policy.mode == "Exempt"),
-            terms=f"[{','.join(_term(*each) for each in _terms(policy))}]",
-            entries=literal(own),
-            shared=literal({key: True for key in policy.annotations if holders[key] > 1}),
-            strict=literal([*policy.activations] if policy.strict else []),
-            contact=literal(policy.signed("")),
-        )
-        rows.append(row)
+        row = {
+            "name": literal(policy.name),
+            "rank": str(rank),
+            "exempt": literal(policy.mode == "Exempt"),
+            "terms": index.other_terms[rank],
+            "entries": literal(own),
+            "shared": literal({key: True for key in policy.annotations if holders[key] > 1}),
+        }
+        if not for_filling:
+            row |= {
+                "keys": literal([*policy.stands_for]),
+                "fixed": literal([*range(first, len(entries))] if policy.mode == "Enforce" else []),
+                "strict": literal([*policy.activations] if policy.strict else []),
+                "contact": literal(policy.signed("")),
+            }
+        rows.append(mixed(**row))
         above |= policy.annotations.keys()
     chunked = dict([*_chunked("policies", rows), *_chunked("entries", entries)])
-    return chunked | {"candidates": _candidates(policies)}
+    return chunked | {"matched": index.matched}
 
 
 def worst_contest(policies: Sequence[Policy]) -> int:
@@ -96,54 +100,6 @@ def _foreign_capitals() -> dict[str, str]:
         if (lower := qpoptions.lower(char)) != char:
             capitals[lower] = capitals.get(lower, "") + char
     return capitals
-
-
-def _terms(policy: Policy) -> list[tuple[str, Term]]:
-    """Each with the member of `$labels` that it reads."""
-    own = [("name" if t.key == NAME_LABEL else "own", t) for t in policy.named_objects.terms]
-    return [("namespace", term) for term in policy.namespaces.terms] + own
-
-
-def _term(of: str, term: Term) -> str:
-    return _mixed(
-        of=literal(of),
-        key=literal(term.key),
-        values=literal(sorted(term.values)),
-        holds=literal(term.operator in ("In", "Exists")),
-    )
-
-
-def _candidates(policies: Sequence[Policy]) -> str:
-    """The ranks of the policies that could match. Most others then cost a write nothing."""
-    options = [
-        {
-            (of, term.key): term.values
-            for of, term in _terms(policy)
-            if term.operator == "In" and len(term.values) <= _INDEXED_VALUES
-        }
-        for policy in policies
-    ]
-    common = Counter(label for each in options for label in each).most_common(_INDEXED_LABELS)
-    indexes: dict[tuple[str, str], dict[str, list[int]]] = {label: {} for label, _ in common}
-    always = []
-    for rank, each in enumerate(options):
-        if label := next((label for label in indexes if label in each), None):
-            for value in sorted(each[label]):
-                indexes[label].setdefault(value, []).append(rank)
-        else:
-            always.append(rank)
-    lookups = [
-        f"{literal(index)}[?{VARIABLES}labels[{literal(of)}][?{literal(key)}].orValue('?')]"
-        ".orValue([])"
-        for (of, key), index in indexes.items()
-        if index
-    ]
-    return " + ".join([literal(always), *lookups])
-
-
-def _mixed(**fields: str) -> str:
-    """A map whose values differ in type, which a CEL literal allows only if each is `dyn`."""
-    return "{" + ",".join(f"{literal(name)}:dyn({value})" for name, value in fields.items()) + "}"
 
 
 def _chunked(name: str, items: Sequence[str]) -> Iterator[tuple[str, str]]:
