@@ -19,9 +19,11 @@ VARIABLES = {
                 .map(s, s[1] != '', '"' + s[0] + '":{{' + s[1] + '}}').join(',')
             + '}},"v":1}}']]""",
 }
+# Each operation costs the API server, so a template with no annotations gets them in one.
 PATCH = f"""size($added) == 0 ? [] :
-        (has(object.spec.template.metadata) ? []
-            : [JSONPatch{{op: 'add', path: '/spec/template/metadata', value: {{}}}}])
-        + (size($new) > 0 ? [] : [JSONPatch{{op: 'add', path: '{_ANNOTATIONS}', value: {{}}}}])
-        + $added.map(a, JSONPatch{{op: 'add',
-            path: '{_ANNOTATIONS}/' + jsonpatch.escapeKey(a[0]), value: a[1]}})"""
+    (has(object.spec.template.metadata) ? []
+        : [JSONPatch{{op: 'add', path: '/spec/template/metadata', value: {{}}}}])
+    + (size($new) == 0 ? [JSONPatch{{op: 'add', path: '{_ANNOTATIONS}',
+            value: $added.transformMapEntry(i, a, {{a[0]: a[1]}})}}]
+        : $added.map(a, JSONPatch{{op: 'add',
+            path: '{_ANNOTATIONS}/' + jsonpatch.escapeKey(a[0]), value: a[1]}}))"""

@@ -48,7 +48,8 @@ def _refusal(policy: str, text: str) -> str:
 
 _POD = f"({IS_REVISION} ? {{0}}.?spec : {{0}}.?spec.?template.?spec).?{TOKEN}.orValue(true)"
 
-# Most writes plainly have all that any matching policy asks for. They skip the rest of this file.
+# Most writes plainly have all that any matching policy asks for, and skip the rest of this file.
+# The API server evaluates it twice for each, and converts the request anew for each variable.
 PLAIN = f"""[{annotations_of("object")}].all(new,
     $matched.all(p, size(p.strict) == 0 && p.keys.all(k, k in new)
         && p.fixed.all(i, new[$entries[i].key] == $entries[i].value))

@@ -79,9 +79,10 @@ def _is_ours(key: str) -> str:
 
 OWNED = f"(request.kind.kind == 'Configuration' && size({owners('object', 'Service')}) > 0)"
 
-# CEL cannot flatten a list of lists, except by way of a string.
-_WON = """$active.map(p, p.entries.map(e, !has(e.contested)
-        || !$active.exists(q, e.contested in q.shared && q.rank < p.rank), e.id).join(','))
+# Each of a row's entries is its place in `$entries` and, if a higher policy sets that key too, the
+# key's number. CEL cannot flatten a list of lists, except by way of a string.
+_WON = """$active.map(p, p.entries.map(e,
+        size(e) == 1 || !$active.exists(q, e[1] in q.shared && q.rank < p.rank), e[0]).join(','))
     .join(',').split(',')"""
 _ACTIVATIONS = f"""winners.filter(e, has(e.podInfo) && (has(e.enforced)
     || {absent("e.key")}

@@ -22,6 +22,8 @@ _CHUNK = 50_000
 def tables(policies: Sequence[Policy], for_filling: bool) -> dict[str, str]:
     """`policies`, `entries` and `matched`, for policies that are sorted by rank."""
     holders = Counter(key for policy in policies for key in policy.annotations)
+    # Numbers stand for the keys that several policies set: short rows need fewer variables.
+    shared = {key: str(number) for number, key in enumerate(holders) if holders[key] > 1}
     index = Index.of(policies)
     rows: list[str] = []
     entries: list[str] = []
@@ -30,7 +32,7 @@ def tables(policies: Sequence[Policy], for_filling: bool) -> dict[str, str]:
         first = len(entries)
         entries += (literal(entry) for entry in _entries(policy, first, for_filling))
         own = [
-            {"id": str(first + number)} | ({"contested": key} if key in above else {})
+            [str(first + number), *([shared[key]] if key in above else [])]
             for number, key in enumerate(policy.annotations)
         ]
         row = {
@@ -39,7 +41,7 @@ def tables(policies: Sequence[Policy], for_filling: bool) -> dict[str, str]:
             "exempt": literal(policy.mode == "Exempt"),
             "terms": index.other_terms[rank],
             "entries": literal(own),
-            "shared": literal({key: True for key in policy.annotations if holders[key] > 1}),
+            "shared": literal({shared[key]: True for key in policy.annotations if key in shared}),
         }
         if not for_filling:
             row |= {
