@@ -1,6 +1,11 @@
 import pytest
 
-from guard_defaults.policy.prerequisites import cluster_ready, condition_ready, verdict
+from guard_defaults.policy.prerequisites import (
+    cluster_ready,
+    condition_ready,
+    stored_condition,
+    verdict,
+)
 from guard_defaults.policy.setup import Handshake, Setup, Unreadable
 from tests.support.deciding import policy_set
 
@@ -135,3 +140,11 @@ def test_a_restarting_guard_service_changes_no_count_and_hides_no_fault(changes,
 
 def test_a_policy_that_activates_nothing_says_nothing_of_the_cluster():
     assert condition_ready(judged({"guard": {"enabled": False}})._asdict()) is None
+
+
+@pytest.mark.parametrize(("observed", "counts"), [(2, True), (1, False)])
+def test_a_stored_condition_counts_only_for_the_spec_that_it_is_about(observed, counts):
+    ready = {"type": "Ready", "status": "True", "observedGeneration": 2}
+    met = {"type": "PrerequisitesMet", "status": "False", "observedGeneration": observed}
+    stored = {"metadata": {"generation": 2}, "status": {"conditions": [ready, met]}}
+    assert stored_condition(stored) == (met if counts else {})

@@ -24,7 +24,32 @@ _REFUSED_SECONDS = 5
 T = TypeVar("T")
 
 
-class Mirror(Generic[T]):
+class Copy(Generic[T]):
+    """What a reader sees, however the copy is kept."""
+
+    def __init__(self, cluster: Cluster, resource: Resource, name: str | None) -> None:
+        self.resource = resource
+        self.items: dict[str, T] = {}
+        self.changed = Signal()
+        self.served = False
+        self.loaded = False
+        self.live = False
+        """False from a failed list or a break in the watch, until the next list."""
+        self._cluster = cluster
+        self._query = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        self._confirmed = float("-inf")
+
+    @property
+    def fresh(self) -> bool:
+        return time.monotonic() - self._confirmed < STALE_SECONDS
+
+    @property
+    def only(self) -> T | None:
+        """The object, for a copy of one name."""
+        return next(iter(self.items.values()), None)
+
+
+class Mirror(Copy[T]):
     """`items` holds what `keep` makes of each object, by `name` or `namespace/name`."""
 
     def __init__(
@@ -39,36 +64,18 @@ class Mirror(Generic[T]):
     ) -> None:
         """Mirrors `beside` one another list in turn, so that only one page is in memory, and
         share the keys that they have in common."""
-        self.resource = resource
-        self.items: dict[str, T] = {}
-        self.changed = Signal()
-        self.served = False
-        self.loaded = False
-        self.live = False
-        """False from a known break in the watch until the list that makes up for it."""
+        super().__init__(cluster, resource, name)
         self.failure: ApiError | None = None
         """The last failed call, until a watch works again."""
         self._beside = beside
         self._turn: asyncio.Lock = beside._turn if beside else asyncio.Lock()
         self._listeners: list[Callable[[str, T | None], None]] = []
-        self._cluster = cluster
         self._keep = keep
         self._path = resource.path(namespace=namespace)
-        self._query = {"fieldSelector": f"metadata.name={name}"} if name else {}
-        self._confirmed = float("-inf")
-
-    @property
-    def fresh(self) -> bool:
-        return time.monotonic() - self._confirmed < STALE_SECONDS
 
     @property
     def refused(self) -> bool:
         return self.failure is not None and self.failure.status == HTTPStatus.FORBIDDEN
-
-    @property
-    def only(self) -> T | None:
-        """The object, for a mirror of one name."""
-        return next(iter(self.items.values()), None)
 
     @contextlib.contextmanager
     def tells(self, listener: Callable[[str, T | None], None]) -> Iterator[None]:

@@ -10,56 +10,34 @@ from typing import NoReturn
 from guard_defaults.api.names import Object
 from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.loops import Signal, repeat
-from guard_defaults.cluster.mirror import STALE_SECONDS, whole
+from guard_defaults.cluster.mirror import Copy, whole
 from guard_defaults.cluster.resources import Resource
 
 _EVERY_SECONDS = 5
 
 
-class Polled:
+class Polled(Copy[Object]):
     """`items` holds a cluster-scoped kind's objects by name."""
 
     def __init__(self, cluster: Cluster, resource: Resource, name: str | None = None) -> None:
-        self.resource = resource
-        self.items: dict[str, Object] = {}
-        self.changed = Signal()
-        self.served = False
-        self.loaded = False
-        self.live = False
-        """Whether the last list succeeded."""
-        self._cluster = cluster
+        super().__init__(cluster, resource, name)
         # Small pages keep a list of many policies from pausing reviews.
-        self._query = {"limit": "50"} | ({"fieldSelector": f"metadata.name={name}"} if name else {})
+        self._query["limit"] = "50"
         self._woken = Signal()
-        self._listed = float("-inf")
-
-    @property
-    def fresh(self) -> bool:
-        return time.monotonic() - self._listed < STALE_SECONDS
-
-    @property
-    def only(self) -> Object | None:
-        return next(iter(self.items.values()), None)
 
     def saw(self, change: str | None, obj: Object) -> None:
         """Take an event from Kopf. A new status is stored as it is, and needs no list."""
-        known = self.items.get(obj["metadata"]["name"])
-        if (
-            change == "MODIFIED"
-            and known
-            and "status" in obj
-            and identity_of(known) == identity_of(obj)
-        ):
-            self.put(obj)
-        else:
+        if not (change == "MODIFIED" and "status" in obj and self.put(obj)):
             self._woken.notify()
 
-    def put(self, obj: Object) -> None:
-        """Store a later status of an object, such as the answer to our own write."""
+    def put(self, obj: Object) -> bool:
+        """Store a later status, such as the answer to our own write. False if more has changed."""
         known = self.items.get(obj["metadata"]["name"])
-        if known and identity_of(known) == identity_of(obj):
-            self.items[obj["metadata"]["name"]] = self._kept(obj)
-            self.changed.notify()
+        if not known or identity_of(known) != identity_of(obj):
+            return False
+        self.items[obj["metadata"]["name"]] = self._kept(obj)
+        self.changed.notify()
+        return True
 
     async def run(self) -> NoReturn:
         name = f"listing {self.resource.plural}"
@@ -80,7 +58,7 @@ class Polled:
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
             items, served = {}, False
-        self._listed, self.live = started, True
+        self._confirmed, self.live = started, True
         if (items, served, True) != (self.items, self.served, self.loaded):
             self.items, self.served, self.loaded = items, served, True
             self.changed.notify()

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import urlsplit
 
+from guard_defaults.api.names import Object
 from guard_defaults.api.qpoptions import GUARD_ACTIVATE, GUARD_CONFIG, GUARD_URL, as_read
 from guard_defaults.policy.policies import Policy
 from guard_defaults.policy.setup import (
@@ -15,6 +16,7 @@ from guard_defaults.policy.setup import (
     Unreadable,
 )
 from guard_defaults.policy.verdict import Verdict, false, true, unknown
+from guard_defaults.policy.workloads import get
 
 _RESTARTING = "GuardServiceNotReady"
 _STOCK_IMAGE = re.compile(r"(^|/)knative(\.dev)?[-/]serving[-/](cmd[-/])?queue($|[:@])")
@@ -42,6 +44,13 @@ def cluster_ready(
     findings = _findings(setup, guard, options)
     worst = next((each for each in findings if not counting or each.reason != _RESTARTING), None)
     return worst is None or condition_ready(worst._asdict())
+
+
+def stored_condition(policy: Object) -> Object:
+    """PrerequisitesMet from a GuardDefaults' status. Empty unless it is about the present spec."""
+    wanted = "PrerequisitesMet", policy["metadata"].get("generation")
+    conditions = get(policy, "status", "conditions") or ()
+    return next((c for c in conditions if (c["type"], c["observedGeneration"]) == wanted), {})
 
 
 def condition_ready(condition: Mapping[str, str]) -> bool | None:

@@ -19,11 +19,10 @@ from guard_defaults.cluster.catalog import Checked
 from guard_defaults.cluster.census import Census
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.policy.policies import Policy
-from guard_defaults.policy.prerequisites import condition_ready, verdict_on
+from guard_defaults.policy.prerequisites import condition_ready, stored_condition, verdict_on
 from guard_defaults.policy.protection import Surroundings, mounts_pod_info, readiness
 from guard_defaults.policy.setup import Setup
 from guard_defaults.policy.situation import Situation
-from guard_defaults.policy.workloads import get
 
 
 class Findings(NamedTuple):
@@ -45,7 +44,7 @@ async def read(
     try:
         async for obj in survey.listed(cluster, resources.POLICIES):
             checked = stored[obj["metadata"]["name"]] = Checked.of(obj)
-            if checked.policy and (condition := _prerequisites_of(obj)):
+            if checked.policy and (condition := stored_condition(obj)):
                 conditions[checked.policy] = condition
     except survey.NotServedError:
         # A policy can be tried before the operator is installed.
@@ -87,12 +86,6 @@ def progress() -> Iterator[Callable[[str], None]]:
             bar.update(task, description=doing, completed=done + 1)
 
         yield advance
-
-
-def _prerequisites_of(policy: Object) -> Object | None:
-    wanted = "PrerequisitesMet", policy["metadata"].get("generation")
-    conditions = get(policy, "status", "conditions") or ()
-    return next((c for c in conditions if (c["type"], c["observedGeneration"]) == wanted), None)
 
 
 def _is_ready(

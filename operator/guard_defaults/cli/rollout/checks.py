@@ -14,6 +14,7 @@ from guard_defaults.cluster import resources, survey
 from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.inventory import Scope
 from guard_defaults.policy.enforcement import TOKEN
+from guard_defaults.policy.prerequisites import stored_condition
 from guard_defaults.policy.protection import gets_token
 from guard_defaults.policy.settings import is_active, settings_of
 from guard_defaults.policy.workloads import TEMPLATE, get, pod_template_of
@@ -98,7 +99,7 @@ async def _revision(cluster: Cluster, step: Step, name: str) -> Object | None:
 async def _check_prerequisites(cluster: Cluster, steps: Sequence[Step]) -> None:
     unmet = {}
     async for policy in survey.listed(cluster, resources.POLICIES):
-        condition = services.condition_of(policy, "PrerequisitesMet")
+        condition = stored_condition(policy)
         if condition.get("status") == "False":
             name = policy["metadata"]["name"]
             unmet[name] = f"policy {name} has PrerequisitesMet=False: {condition.get('message')}"

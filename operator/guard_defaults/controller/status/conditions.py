@@ -8,8 +8,8 @@ from guard_defaults.api.names import Object
 from guard_defaults.api.status import MAX_CONFLICTS
 from guard_defaults.cluster.catalog import Checked, Snapshot
 from guard_defaults.controller.coverage.counter import COUNT_FAILED, Count
-from guard_defaults.controller.status import prerequisites
-from guard_defaults.controller.status.prerequisites import GUARD_WEBHOOK, Setup
+from guard_defaults.policy import prerequisites
+from guard_defaults.policy.setup import GUARD_WEBHOOK, Setup
 from guard_defaults.policy.verdict import Verdict, false, true, unknown
 
 _LONGEST_MESSAGE = 4096

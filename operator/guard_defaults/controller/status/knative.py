@@ -5,13 +5,14 @@ from typing import NoReturn
 from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.loops import Signal, repeat
 from guard_defaults.controller.status import prerequisites
+from guard_defaults.policy.setup import Setup
 
 _EVERY_SECONDS = 5
 
 
 class Knative:
     def __init__(self, cluster: Cluster, namespace: str) -> None:
-        self.setup: prerequisites.Setup | None = None
+        self.setup: Setup | None = None
         """None until it has been read."""
         self.changed = Signal()
         self._cluster = cluster

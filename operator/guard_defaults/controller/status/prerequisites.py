@@ -9,17 +9,7 @@ from typing import Any
 
 from guard_defaults.cluster import setup as objects
 from guard_defaults.cluster.client import Cluster
-from guard_defaults.policy.prerequisites import verdict
-from guard_defaults.policy.setup import (
-    CERTIFIED_NAME,
-    GUARD_WEBHOOK,
-    ROOT_CA,
-    Handshake,
-    Setup,
-    Unreadable,
-)
-
-__all__ = ["GUARD_WEBHOOK", "Setup", "read", "verdict"]
+from guard_defaults.policy.setup import CERTIFIED_NAME, ROOT_CA, Handshake, Setup, Unreadable
 
 DIAL_SECONDS = 2
 
