@@ -16,12 +16,13 @@ from tests.support.api import Refused, ref
 from tests.support.deciding import policy_set
 from tests.support.differential import decided, lacks, on_pod
 from tests.support.native import attempt
-from tests.support.objects import ACTIVATE, GUARDED, RECORD, service, values
+from tests.support.objects import ACTIVATE, GUARDED, INTERVAL, RECORD, service, values
 
 pytestmark = pytest.mark.oldest
 
 SEEDS = int(os.environ.get("TEST_SEEDS", "6"))
 WRITES = 60
+ON = {"guard": {"enabled": True}}
 
 
 @pytest.fixture(scope="module")
@@ -146,6 +147,25 @@ def key_of(obj):
     return obj["kind"], obj["metadata"]["namespace"], obj["metadata"]["name"]
 
 
+def test_a_write_with_every_due_value_is_still_held_to_strict(sandbox, network):
+    native.set_policies(sandbox, {"a": {"mode": "Enforce", "strict": True} | ON})
+    with network.outage(), pytest.raises(Refused, match='"a" is strict'):
+        sandbox.defaults(annotations=GUARDED | {INTERVAL: "9s"})
+
+
+def test_a_replace_that_lacks_only_values_no_longer_due_makes_no_revision(sandbox, network):
+    native.set_policies(sandbox, {"a": ON})
+    stored = sandbox.api.create(service("once-guarded"))
+    native.set_policies(sandbox, {})
+    again = service("once-guarded")
+    again["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"]
+    with network.outage():
+        result = attempt(sandbox.api.replace, again)
+    assert native.FILLS or "it would make a Revision without them" in str(result)
+    assert sandbox.api.get(stored)["spec"] == stored["spec"]
+    sandbox.api.delete(stored)
+
+
 def many_policies(count, value):
     """All match every Service. Each key is set by ten of them, the costliest case."""
     return {
@@ -178,7 +198,7 @@ def test_100_policies_of_10_keys_fit(sandbox, network):
     ids=["large values", "many keys", "odd options"],
 )
 def test_256_kib_of_a_users_annotations_cost_no_refusal(sandbox, network, key, count, value):
-    native.set_policies(sandbox, {"cluster": {"mode": "Enforce", "guard": {"enabled": True}}})
+    native.set_policies(sandbox, {"cluster": {"mode": "Enforce"} | ON})
     own = {key.format(number): value for number in range(count)}
     assert 250_000 < len("".join([*own, *own.values()])) < 256 * 1024 - 500
     assert sandbox.defaults(annotations=own) == own | GUARDED
@@ -189,7 +209,7 @@ def test_256_kib_of_a_users_annotations_cost_no_refusal(sandbox, network, key, c
 
 
 def test_thousands_of_options_are_left_to_a_webhook_that_fails_closed(sandbox, network):
-    native.set_policies(sandbox, {"cluster": {"mode": "Enforce", "guard": {"enabled": True}}})
+    native.set_policies(sandbox, {"cluster": {"mode": "Enforce"} | ON})
     own = GUARDED | {f"{ACTIVATE}-{number}": "enable" for number in range(5000)}
     assert sandbox.defaults(annotations=own) == own
     with network.outage(), pytest.raises(Refused, match='failed calling webhook "crowded'):
@@ -197,7 +217,7 @@ def test_thousands_of_options_are_left_to_a_webhook_that_fails_closed(sandbox, n
 
 
 def test_defaults_that_would_outgrow_a_revision_are_refused_with_no_replica_too(sandbox, network):
-    native.set_policies(sandbox, {"cluster": {"guard": {"enabled": True}}})
+    native.set_policies(sandbox, {"cluster": ON})
     stored = sandbox.api.create(service("growing"))
     assert RECORD in on_pod(stored)
     assert values(stored) == GUARDED
@@ -208,7 +228,7 @@ def test_defaults_that_would_outgrow_a_revision_are_refused_with_no_replica_too(
 
 def test_the_api_server_survives_deploys_while_it_compiles_a_policy(sandbox, network):
     """With a plain `variables.` in the layer, it ends with "concurrent map read and map write"."""
-    native.set_policies(sandbox, {"cluster": {"mode": "Enforce", "guard": {"enabled": True}}})
+    native.set_policies(sandbox, {"cluster": {"mode": "Enforce"} | ON})
     api, other = sandbox.api, ref("ValidatingAdmissionPolicy", "other")
     constraints = {"resourceRules": [rule("", ["v1"], ["configmaps"], ["CREATE"])]}
     binding = {"policyName": "other", "validationActions": ["Deny"]}
