@@ -29,8 +29,6 @@ from tests.support.sandbox import metric, stopped
 from tests.support.waiting import eventually
 from tests.support.writers import Apply, ParentController, Replace, ServerSideApply
 
-pytestmark = pytest.mark.oldest
-
 ON = {"guard": {"enabled": True}}
 ENFORCE = {"cluster": ON | {"mode": "Enforce"}}
 OPT_OUT = {ACTIVATE: "disable"}
@@ -82,6 +80,7 @@ def template(obj):
     return obj["spec"]["template"]
 
 
+@pytest.mark.oldest
 def test_each_writer_with_no_replica_running(sandbox, operator):
     selected, elsewhere = sandbox.namespace({"guarded": "yes"}), sandbox.namespace()
     with knative.webhook(sandbox):
@@ -147,6 +146,7 @@ def test_each_writer_with_no_replica_running(sandbox, operator):
             assert annotations(later) == {}, "what was filled in was still ours"
 
 
+@pytest.mark.oldest
 def test_enforce_holds_on_all_three_kinds_with_no_replica(sandbox, operator, network, namespace):
     set_policies(sandbox, {"cluster": ENFORCE["cluster"] | {"contact": "sec@example.com"}})
     running = sandbox.api.create(revision("running", namespace, annotations=GUARDED))
@@ -171,6 +171,7 @@ def test_revisions_stay_closed_while_a_policy_has_an_object_selector(sandbox, op
     assert (found["defaults"], found["enforce"], found["revisions"]) == ("Ignore", "Ignore", "Fail")
 
 
+@pytest.mark.oldest
 def test_a_lost_layer_closes_the_webhooks_and_is_repaired(sandbox, operator):
     set_policies(sandbox, ENFORCE)
     never = [{"name": "never", "expression": "false"}]

@@ -10,8 +10,6 @@ from tests.support.objects import CONTROLLER, GUARDED, policy, revision, service
 from tests.support.sandbox import metric, stopped
 from tests.support.writers import Apply, ServerSideApply
 
-pytestmark = pytest.mark.oldest
-
 
 @pytest.fixture(scope="module", autouse=True)
 def knative_webhook(sandbox):
@@ -53,6 +51,7 @@ def test_only_a_deploy_needs_the_operator(cluster, operator, namespace, mode, wr
     assert values(cluster.api.create(manifest)).items() > GUARDED.items()
 
 
+@pytest.mark.oldest
 def test_a_deploy_is_one_call_and_other_writes_are_none(cluster, operator, namespace):
     cluster.set_policy(guard={"enabled": True})
     manifest, write = service("hello", namespace), Apply(cluster)
