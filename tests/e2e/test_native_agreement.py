@@ -17,6 +17,7 @@ from tests.support.deciding import policy_set
 from tests.support.differential import decided, lacks, on_pod
 from tests.support.native import attempt
 from tests.support.objects import ACTIVATE, GUARDED, INTERVAL, RECORD, service, values
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.oldest
 
@@ -164,6 +165,23 @@ def test_a_replace_that_lacks_only_values_no_longer_due_makes_no_revision(sandbo
     assert native.FILLS or "it would make a Revision without them" in str(result)
     assert sandbox.api.get(stored)["spec"] == stored["spec"]
     sandbox.api.delete(stored)
+
+
+@pytest.mark.parametrize("write", ["replaced", "created"])
+def test_an_admins_text_reaches_the_api_server_as_it_is(sandbox, network, write):
+    """A create is an apply, whose body the API server reads as YAML."""
+    texts = [*differential.TEXTS, "a \x85 b", "a \u2028 b", "\x7f\x9f\ufeff\uffff"]
+    wanted = {f"example.com/text-{number}": text for number, text in enumerate(texts)}
+    specs = {"a": {"mode": "Enforce", "templateAnnotations": wanted}}
+    native.set_policies(sandbox, specs)
+    if write == "created":
+        for each in native.OBJECTS:
+            sandbox.api.delete(each)
+        eventually(lambda: all(map(sandbox.api.find, native.OBJECTS)))
+        native.set_policies(sandbox, specs | {"b": {"mode": "Audit"} | ON})
+    with network.outage():
+        assert sandbox.defaults(annotations=wanted) == wanted
+        assert not native.FILLS or sandbox.defaults() == wanted
 
 
 def many_policies(count, value):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import math
 import re
 import time
@@ -31,7 +32,10 @@ _RETRIES = 10
 
 _JSON = "application/json"
 _MERGE_PATCH = "application/merge-patch+json"
-_APPLY = "application/apply-patch+yaml"
+# With the charset, the library sends our bytes. Its own JSON has surrogate pairs, which YAML lacks.
+_APPLY = "application/apply-patch+yaml; charset=utf-8"
+# JSON leaves these as they are, and YAML refuses them or takes them for line breaks.
+_NOT_PLAIN_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 Query = Mapping[str, str]
 
@@ -93,7 +97,10 @@ class Cluster:
 
     async def apply(self, path: str, body: Object) -> Object:
         """Server-side apply. Unlike a POST, it can create an object under RBAC `resourceNames`."""
-        return await self._call("PATCH", path, {"fieldManager": APP, "force": "true"}, body, _APPLY)
+        text = json.dumps(body, ensure_ascii=False)
+        text = _NOT_PLAIN_IN_YAML.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+        query = {"fieldManager": APP, "force": "true"}
+        return await self._call("PATCH", path, query, text.encode(), _APPLY)
 
     async def named(self, resource: Resource, namespace: str, name: str) -> Object | None:
         """The object, if there is one. The name may be any text that a tenant wrote."""
@@ -170,7 +177,7 @@ class Cluster:
         self,
         method: str,
         path: str,
-        body: Object | None = None,
+        body: Object | bytes | None = None,
         content_type: str = _JSON,
         timeout: float = math.inf,
     ) -> aiohttp.ClientResponse:
@@ -214,7 +221,7 @@ class Cluster:
         method: str,
         path: str,
         query: Query | None = None,
-        body: Object | None = None,
+        body: Object | bytes | None = None,
         content_type: str = _JSON,
         timeout: float = TIMEOUT,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
