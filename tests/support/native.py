@@ -6,7 +6,7 @@ import threading
 
 from tests.support.api import Refused, ref
 from tests.support.forwarder import Forwarder
-from tests.support.objects import CONFIGURATION_NAME, conditions, policy
+from tests.support.objects import CONFIGURATION_NAME, conditions, policy, service
 from tests.support.sandbox import KUBERNETES, Sandbox
 from tests.support.waiting import eventually
 
@@ -46,10 +46,23 @@ def set_policies(sandbox, specs, reason=PROVEN):
     # Events come in order, so the last policy's status speaks for all before it.
     last = {"last": {"mode": "Exempt", "workloads": ["no/one"]}}
     for name, spec in (specs | last).items():
-        sandbox.api.apply(policy(name, **spec))
+        # Not an apply: that is read as YAML, which has no surrogate pairs.
+        if sandbox.api.find(wanted := policy(name, **spec)):
+            sandbox.api.patch(wanted, [{"op": "add", "path": "/spec", "value": wanted["spec"]}])
+        else:
+            sandbox.api.create(wanted)
     safe = "True" if reason in ("Filling", "Refusing") else "False"
     sandbox.wait_for("last", "Ready", "True")
-    return conditions(sandbox.wait_for("last", "OutageSafe", safe, reason))["OutageSafe"]
+    condition = conditions(sandbox.wait_for("last", "OutageSafe", safe, reason))["OutageSafe"]
+    eventually(lambda: _knows_knatives_kinds(sandbox))
+    return condition
+
+
+def _knows_knatives_kinds(sandbox):
+    """For some seconds after a CRD comes, a mutating policy fails writes of its kind with a 503."""
+    objects = [service("any", kind=kind) for kind in ("Service", "Configuration")]
+    answers = [attempt(sandbox.api.create, obj, dryRun="All") for obj in objects]
+    return not any(isinstance(each, Refused) and each.code == 503 for each in answers)
 
 
 def attempt(write, *arguments, **query):
