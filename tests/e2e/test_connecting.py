@@ -19,8 +19,8 @@ import yaml
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.cli import connection
 from guard_defaults.cluster import resources
-from guard_defaults.cluster.client import PAGE_BYTES, ApiError, Cluster
-from guard_defaults.cluster.credentials import Source
+from guard_defaults.connection.client import PAGE_BYTES, ApiError, Cluster
+from guard_defaults.connection.credentials import Source
 from guard_defaults.crd import definition as crd
 from guard_defaults.flags import commands
 from guard_defaults.sandbox.processes import free_port

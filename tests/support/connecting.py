@@ -39,7 +39,7 @@ def as_pod(monkeypatch, folder, host, port, token, ca):
     (folder / "namespace").write_text("from-the-file")
     monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(folder / "token"))
     monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(folder / "ca.crt"))
-    namespace_file = "guard_defaults.cluster.kubeconfig._POD_NAMESPACE_FILE"
+    namespace_file = "guard_defaults.connection.kubeconfig._POD_NAMESPACE_FILE"
     monkeypatch.setattr(namespace_file, folder / "namespace")
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", host)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(port))

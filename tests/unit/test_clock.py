@@ -6,7 +6,7 @@ from email.utils import formatdate
 
 import pytest
 
-from guard_defaults.cluster.clock import ServerClock
+from guard_defaults.connection.clock import ServerClock
 
 START = 1_000_000_000
 

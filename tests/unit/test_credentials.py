@@ -10,9 +10,9 @@ import pytest
 from kubernetes.aio.config import incluster_config
 
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.cluster import addresses
-from guard_defaults.cluster.client import ApiError, Cluster
-from guard_defaults.cluster.credentials import Source
+from guard_defaults.connection import addresses
+from guard_defaults.connection.client import ApiError, Cluster
+from guard_defaults.connection.credentials import Source
 from tests.support import connecting
 from tests.support.command import run
 from tests.support.connecting import kubeconfig, plugin

@@ -9,10 +9,10 @@ import threading
 import pytest
 
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.cluster import credentials
-from guard_defaults.cluster.client import ApiError, Cluster
-from guard_defaults.cluster.credentials import Source
 from guard_defaults.cluster.loops import wait_until
+from guard_defaults.connection import credentials
+from guard_defaults.connection.client import ApiError, Cluster
+from guard_defaults.connection.credentials import Source
 from guard_defaults.controller.certificates import pki
 from tests.support import connecting
 

@@ -6,7 +6,7 @@ from asyncio import sleep
 from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
-from guard_defaults.cluster.client import ApiError
+from guard_defaults.connection.client import ApiError
 from guard_defaults.controller.runtime.election import LEASE_DURATION, RETRY_PERIOD, Election
 from tests.support.virtual_time import clock, in_virtual_time, start
 

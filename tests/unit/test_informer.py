@@ -6,9 +6,9 @@ from asyncio import sleep
 
 import pytest
 
-from guard_defaults.cluster.client import ApiError
 from guard_defaults.cluster.informer import STALE_SECONDS, Informer
 from guard_defaults.cluster.resources import POLICIES
+from guard_defaults.connection.client import ApiError
 from tests.support.virtual_time import clock, in_virtual_time, start
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from guard_defaults.cluster.client import ApiError
+from guard_defaults.connection.client import ApiError
 from guard_defaults.controller.registration.layer_objects import LayerObjects
 from guard_defaults.controller.registration.layer_steps import Action, ObjectState, Part
 from guard_defaults.native.compiler import CompiledLayer

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from guard_defaults.cluster import resources
-from guard_defaults.cluster.client import ApiError
 from guard_defaults.cluster.informer import Informer, without_managed_fields
+from guard_defaults.connection.client import ApiError
 from guard_defaults.controller.registration.managed_object import ManagedObject
 from tests.support.objects import CONFIGURATION_NAME, ON, PAUSED
 from tests.support.registration import built, run_options

@@ -9,7 +9,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from guard_defaults.cluster.parsing import MAX_DEPTH, loads
+from guard_defaults.connection.parsing import MAX_DEPTH, loads
 
 
 def nested(depth, inside="1", opening='{"f:a":', closing="}"):

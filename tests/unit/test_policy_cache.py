@@ -3,10 +3,10 @@
 from asyncio import sleep
 from datetime import UTC, datetime, timedelta
 
-from guard_defaults.cluster.client import ApiError
 from guard_defaults.cluster.informer import STALE_SECONDS
 from guard_defaults.cluster.policy_cache import PolicyCache
 from guard_defaults.cluster.resources import POLICIES
+from guard_defaults.connection.client import ApiError
 from tests.support.objects import ON, policy
 from tests.support.virtual_time import clock, in_virtual_time, start
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from guard_defaults.api.conditions import false, true
-from guard_defaults.cluster.client import ApiError
 from guard_defaults.cluster.loops import Trigger
+from guard_defaults.connection.client import ApiError
 from guard_defaults.controller.registration import outage
 from guard_defaults.controller.registration.layer_probe import probe_layer
 from guard_defaults.controller.registration.layer_steps import Answer, Cover

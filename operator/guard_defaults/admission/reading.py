@@ -11,7 +11,7 @@ from aiohttp import web
 from guard_defaults.admission.kopf_body import seal
 from guard_defaults.api.names import Object
 from guard_defaults.api.unstructured import put
-from guard_defaults.cluster import parsing
+from guard_defaults.connection import parsing
 
 READ_SECONDS = 10
 MAX_BODY = 8 * 2**20

@@ -15,7 +15,8 @@ from guard_defaults.admission.review import RefusedError, Review
 from guard_defaults.api.names import Object
 from guard_defaults.api.text import at_most
 from guard_defaults.api.unstructured import get
-from guard_defaults.cluster.resources import CONFIGURATIONS, REVISIONS, Resource
+from guard_defaults.cluster.resources import CONFIGURATIONS, REVISIONS
+from guard_defaults.connection.resource import Resource
 from guard_defaults.knative import PodTemplate, pod_template_of
 from guard_defaults.policy import strict_traffic
 from guard_defaults.policy.policies import PolicySet, Resolution

@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.cluster.client import ApiError, Cluster
-from guard_defaults.cluster.credentials import Source
+from guard_defaults.connection.client import ApiError, Cluster
+from guard_defaults.connection.credentials import Source
 
 _T = TypeVar("_T")
 

@@ -10,9 +10,9 @@ from datetime import UTC, datetime, timedelta
 from guard_defaults.api import names
 from guard_defaults.api.names import Object
 from guard_defaults.api.unstructured import get, items
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.listers import ignoring_forbidden
 from guard_defaults.cluster.resources import LEASES, MUTATING
+from guard_defaults.connection.client import Cluster
 
 # The leader renews the Lease every 2 s. If it dies, another pod takes over within about 17 s.
 STALE_AFTER = timedelta(seconds=30)

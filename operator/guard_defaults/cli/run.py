@@ -7,7 +7,7 @@ import uvloop
 
 from guard_defaults import handlers  # noqa: F401 (importing it registers them)
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.cluster.client import ApiError
+from guard_defaults.connection.client import ApiError
 from guard_defaults.controller.runtime import logs
 
 

@@ -14,8 +14,8 @@ from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.text import quoted
 from guard_defaults.cli import output
 from guard_defaults.cluster import listers, resources
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.listers import Scope
+from guard_defaults.connection.client import Cluster
 from guard_defaults.coverage.assessment import Assessor
 from guard_defaults.policy.policies import PolicySet
 from guard_defaults.policy.validated import ValidatedPolicy, in_force, not_in_force

@@ -1,1 +1,1 @@
-"""The only code that talks to Kubernetes."""
+"""What we read from Kubernetes and keep: informers, listers and caches."""

@@ -6,8 +6,8 @@ from collections.abc import Set
 from http import HTTPStatus
 
 from guard_defaults.api.names import Object
-from guard_defaults.cluster.client import ApiError, Cluster
-from guard_defaults.cluster.resources import Resource
+from guard_defaults.connection.client import ApiError, Cluster
+from guard_defaults.connection.resource import Resource
 from guard_defaults.policy.requirements import GroupVersion, Served
 
 # An aggregated API whose server is down may never answer, and must not hold up the others.

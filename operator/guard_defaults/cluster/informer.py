@@ -16,9 +16,9 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from guard_defaults.api.names import Object
 from guard_defaults.cluster import discovery
-from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.loops import NEVER, Clock, Trigger, reconcile_loop, yielding
-from guard_defaults.cluster.resources import Resource
+from guard_defaults.connection.client import ApiError, Cluster
+from guard_defaults.connection.resource import Resource
 
 WATCH_SECONDS = 10
 STALE_SECONDS = 25

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from guard_defaults.api.names import Object
 from guard_defaults.cluster import discovery, resources
-from guard_defaults.cluster.client import ApiError, Cluster
+from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.coverage.installation import (
     GUARD_SERVICE,
     GUARD_WEBHOOK,

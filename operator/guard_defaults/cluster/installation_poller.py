@@ -14,9 +14,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, NoReturn
 
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.installation import read_objects
 from guard_defaults.cluster.loops import Trigger, reconcile_loop
+from guard_defaults.connection.client import Cluster
 from guard_defaults.coverage.installation import (
     CERTIFIED_NAME,
     DEFAULT_CLUSTER_DOMAIN,

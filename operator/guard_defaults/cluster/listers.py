@@ -10,9 +10,9 @@ from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import Object
 from guard_defaults.api.unstructured import get, items
 from guard_defaults.cluster import resources
-from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.discovery import Discovery
-from guard_defaults.cluster.resources import Resource
+from guard_defaults.connection.client import ApiError, Cluster
+from guard_defaults.connection.resource import Resource
 from guard_defaults.knative import labels_of, owned_by_service
 from guard_defaults.policy.requirements import Served
 from guard_defaults.policy.selectors import Labels, Selector

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, TypeVar
 
 from prometheus_client import Counter
 
-from guard_defaults.cluster.client import ApiError
+from guard_defaults.connection.client import ApiError
 
 Clock = Callable[[], float]
 """Monotonic seconds. Tests pass a clock that they control."""

@@ -15,7 +15,6 @@ from guard_defaults import knative
 from guard_defaults.api.names import NAMESPACE_NAME, Object
 from guard_defaults.api.unstructured import identity_of
 from guard_defaults.cluster import resources
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.discovery import Discovery
 from guard_defaults.cluster.informer import STALE_SECONDS, Informer, without_managed_fields
 from guard_defaults.cluster.loops import (
@@ -26,6 +25,7 @@ from guard_defaults.cluster.loops import (
     run_together,
     wait_until,
 )
+from guard_defaults.connection.client import Cluster
 from guard_defaults.policy import conflicts
 from guard_defaults.policy.policies import NO_POLICIES, Policy, PolicySet, Resolution
 from guard_defaults.policy.requirements import GroupVersion, Served

@@ -1,31 +1,7 @@
-"""The kinds that we read or write, and their paths."""
-
-from typing import NamedTuple
-from urllib.parse import quote
+"""The kinds that we read or write."""
 
 from guard_defaults.api import names
-
-
-class Resource(NamedTuple):
-    """A group, version and resource, with its kind."""
-
-    group: str
-    version: str
-    plural: str
-    kind: str
-
-    @property
-    def api_version(self) -> str:
-        return f"{self.group}/{self.version}" if self.group else self.version
-
-    def path(self, name: str | None = None, namespace: str | None = None) -> str:
-        """The URL path of one object, or with no name, of the collection."""
-        segments = ["namespaces", namespace] if namespace else []
-        segments += [self.plural, name] if name else [self.plural]
-        root = "apis" if self.group else "api"
-        quoted = [quote(segment, safe="") for segment in segments]
-        return f"/{root}/{self.api_version}/{'/'.join(quoted)}"
-
+from guard_defaults.connection.resource import Resource
 
 POLICIES = Resource(names.GROUP, names.VERSION, names.PLURAL, names.KIND)
 

@@ -6,10 +6,10 @@ from typing import Any
 
 from guard_defaults.api.names import Object
 from guard_defaults.cluster import resources
-from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.informer import key_of
 from guard_defaults.cluster.listers import NotServedError, Scope, list_in_namespaces
-from guard_defaults.cluster.resources import Resource
+from guard_defaults.connection.client import ApiError, Cluster
+from guard_defaults.connection.resource import Resource
 from guard_defaults.coverage import transforms
 from guard_defaults.coverage.index import Workload, WorkloadIndex
 from guard_defaults.knative import PodTemplate, if_tokenless, pod_template_of

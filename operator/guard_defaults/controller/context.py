@@ -6,10 +6,10 @@ from guard_defaults.admission.review import Phase
 from guard_defaults.api.names import PROBE_WEBHOOK, WEBHOOK_CONFIGURATION, Object
 from guard_defaults.api.unstructured import get
 from guard_defaults.cluster import resources
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.informer import Informer, without_managed_fields
 from guard_defaults.cluster.loops import Trigger, reconcile_loop, run_together
 from guard_defaults.cluster.policy_cache import PolicyCache
+from guard_defaults.connection.client import Cluster
 from guard_defaults.controller.certificates.watcher import CertificateWatcher
 from guard_defaults.controller.options import Options
 from guard_defaults.hooks import Hook

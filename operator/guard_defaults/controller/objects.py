@@ -4,10 +4,11 @@ import logging
 from typing import NoReturn
 
 from guard_defaults.api.names import LABELS, LEASE, Object
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.informer import Informer
 from guard_defaults.cluster.loops import reconcile_loop
-from guard_defaults.cluster.resources import CLUSTER_ROLES, LEASES, SECRETS, Resource
+from guard_defaults.cluster.resources import CLUSTER_ROLES, LEASES, SECRETS
+from guard_defaults.connection.client import Cluster
+from guard_defaults.connection.resource import Resource
 from guard_defaults.controller.options import Options
 
 _ADOPTION_SECONDS = 10

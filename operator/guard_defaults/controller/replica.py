@@ -19,9 +19,9 @@ from guard_defaults.admission.chain import Chain
 from guard_defaults.admission.hook_loading import NamedHook
 from guard_defaults.admission.server import Server
 from guard_defaults.cluster import discovery, resources
-from guard_defaults.cluster.client import Cluster
-from guard_defaults.cluster.credentials import Source
 from guard_defaults.cluster.loops import run_together, wait_until
+from guard_defaults.connection.client import Cluster
+from guard_defaults.connection.credentials import Source
 from guard_defaults.controller import leader, metrics
 from guard_defaults.controller.context import ControllerContext
 from guard_defaults.controller.options import Options

@@ -50,7 +50,7 @@ def main(arguments: argparse.Namespace) -> int:
         # The client takes long to import, and a preview with --policies does without it.
         from guard_defaults.cli import connection
         from guard_defaults.cli.preview.from_cluster import read_inputs
-        from guard_defaults.cluster.client import Cluster
+        from guard_defaults.connection.client import Cluster
 
         async def work(cluster: Cluster) -> tuple[Assessor, list[PreviewResult]]:
             inputs = await read_inputs(cluster, subjects, documents, arguments.namespace)

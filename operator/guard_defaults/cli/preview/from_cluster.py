@@ -14,8 +14,8 @@ from guard_defaults.cli.preview.simulation import SimulationInputs
 from guard_defaults.cli.preview.subjects import Subject, find_namespaces, find_subjects
 from guard_defaults.cli.scope import read_assessor
 from guard_defaults.cluster import listers, resources
-from guard_defaults.cluster.client import ApiError, Cluster
-from guard_defaults.cluster.resources import Resource
+from guard_defaults.connection.client import ApiError, Cluster
+from guard_defaults.connection.resource import Resource
 from guard_defaults.knative import labels_of
 
 _CALLS_AT_ONCE = 8

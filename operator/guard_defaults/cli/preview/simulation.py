@@ -25,7 +25,8 @@ from guard_defaults.cli.files.documents import Document
 from guard_defaults.cli.preview import revision_reuse
 from guard_defaults.cli.preview.request import keeps_revision_name, kubectl_apply, with_stored_pod
 from guard_defaults.cli.preview.subjects import Subject
-from guard_defaults.cluster.resources import CONFIGURATIONS, REVISIONS, SERVICE_ACCOUNTS, Resource
+from guard_defaults.cluster.resources import CONFIGURATIONS, REVISIONS, SERVICE_ACCOUNTS
+from guard_defaults.connection.resource import Resource
 from guard_defaults.coverage.assessment import Assessor
 from guard_defaults.policy import conflicts, writes
 from guard_defaults.policy.policies import Resolution

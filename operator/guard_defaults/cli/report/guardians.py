@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple, Self
 from guard_defaults.api.names import Object
 from guard_defaults.api.qpoptions import GUARD_USE_CRD
 from guard_defaults.api.unstructured import get
-from guard_defaults.cluster.resources import CONFIG_MAPS, GUARDIANS, Resource
+from guard_defaults.cluster.resources import CONFIG_MAPS, GUARDIANS
+from guard_defaults.connection.resource import Resource
 from guard_defaults.coverage.index import Reachable, Workload
 from guard_defaults.coverage.protection import as_guard_reads
 from guard_defaults.coverage.transforms import Revision

@@ -22,10 +22,11 @@ from guard_defaults.cli.scope import (
     with_policies,
 )
 from guard_defaults.cluster import installation, listers
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.listers import Scope
-from guard_defaults.cluster.resources import REVISIONS, Resource
+from guard_defaults.cluster.resources import REVISIONS
 from guard_defaults.cluster.workload_lister import WorkloadLister
+from guard_defaults.connection.client import Cluster
+from guard_defaults.connection.resource import Resource
 from guard_defaults.coverage.index import Workload
 from guard_defaults.coverage.protection import ProtectionInputs
 from guard_defaults.coverage.readiness import ClusterReadiness

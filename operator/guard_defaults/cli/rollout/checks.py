@@ -17,8 +17,8 @@ from guard_defaults.api.unstructured import get
 from guard_defaults.cli.rollout import services
 from guard_defaults.cli.rollout.plan import Step
 from guard_defaults.cluster import listers, resources
-from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.listers import Scope
+from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.coverage.prerequisites import stored_condition
 from guard_defaults.policy.normalized import is_active, normalize
 

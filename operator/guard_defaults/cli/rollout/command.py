@@ -20,8 +20,8 @@ from guard_defaults.cli.rollout.rollback import Rollback
 from guard_defaults.cli.scope import assessor_for, scope_of, warn_of_policies_not_in_force
 from guard_defaults.cli.shell import Shell
 from guard_defaults.cluster import listers
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.listers import Scope
+from guard_defaults.connection.client import Cluster
 
 
 class _Plan(NamedTuple):

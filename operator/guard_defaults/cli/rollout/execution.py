@@ -16,7 +16,7 @@ from guard_defaults.cli.rollout import checks, plan, services
 from guard_defaults.cli.rollout.mark import Mark, template_digest
 from guard_defaults.cli.rollout.plan import Step
 from guard_defaults.cluster import resources
-from guard_defaults.cluster.client import ApiError, Cluster
+from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.policy.writes import values_of
 
 _WRITE_ATTEMPTS = 5

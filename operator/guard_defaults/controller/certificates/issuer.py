@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from datetime import datetime
 
 from guard_defaults.api.names import Object
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.resources import SECRETS
+from guard_defaults.connection.client import Cluster
 from guard_defaults.controller.certificates import pki
 from guard_defaults.controller.objects import create_or_update, owned_object
 from guard_defaults.controller.options import Options

@@ -13,7 +13,6 @@ from typing import NamedTuple
 
 from guard_defaults.api.conditions import Condition, false, true, unknown
 from guard_defaults.api.names import Object
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.installation_poller import InstallationPoller
 from guard_defaults.cluster.loops import (
     Trigger,
@@ -23,6 +22,7 @@ from guard_defaults.cluster.loops import (
     yielding,
 )
 from guard_defaults.cluster.policy_cache import PolicyCache, PolicySnapshot
+from guard_defaults.connection.client import Cluster
 from guard_defaults.controller.coverage.informers import WorkloadInformers
 from guard_defaults.controller.coverage.metrics import ProtectionMetrics
 from guard_defaults.controller.coverage.reports import PolicyReportWriter

@@ -12,10 +12,10 @@ from typing import Any
 from guard_defaults.api.conditions import Condition, false, unknown
 from guard_defaults.api.names import Object
 from guard_defaults.cluster import resources
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.informer import Informer, key_of
 from guard_defaults.cluster.loops import run_together
 from guard_defaults.cluster.policy_cache import PolicyCache
+from guard_defaults.connection.client import Cluster
 from guard_defaults.coverage import transforms
 from guard_defaults.coverage.index import WorkloadIndex
 from guard_defaults.coverage.transforms import MalformedObject, ObjectSummary, WorkloadSummary

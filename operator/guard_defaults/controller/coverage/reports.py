@@ -17,10 +17,10 @@ import prometheus_client
 
 from guard_defaults.api.names import APP, LABELS, Object
 from guard_defaults.api.unstructured import get
-from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.informer import Informer
 from guard_defaults.cluster.loops import reconcile_loop, run_together, yielding
 from guard_defaults.cluster.resources import NAMESPACES, POLICY_REPORTS, SERVICES
+from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.controller.coverage.tally import Tally, WorkloadResult, kind_and_key
 from guard_defaults.controller.objects import owned_object
 from guard_defaults.controller.options import Options

@@ -13,9 +13,9 @@ from typing import NamedTuple
 from guard_defaults.api import names
 from guard_defaults.api.names import Object
 from guard_defaults.cluster import resources
-from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.informer import Informer, without_managed_fields
 from guard_defaults.cluster.loops import Clock
+from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.controller.options import Options
 from guard_defaults.controller.registration.layer_steps import (
     MUTATING,

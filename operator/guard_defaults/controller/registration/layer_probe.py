@@ -10,8 +10,8 @@ import re
 from typing import NamedTuple
 
 from guard_defaults.api import names
-from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.resources import LEASES
+from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.controller.options import Options
 from guard_defaults.controller.registration.layer_steps import Answer
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from guard_defaults.api.names import Object
-from guard_defaults.cluster.client import Cluster
 from guard_defaults.cluster.informer import Informer, without_managed_fields
 from guard_defaults.cluster.loops import wait_until
+from guard_defaults.connection.client import Cluster
 from guard_defaults.controller.objects import create_or_update, owned_object
 from guard_defaults.controller.options import Options
 from guard_defaults.controller.registration import platforms

@@ -12,9 +12,9 @@ from typing import NamedTuple
 from guard_defaults.admission.review import is_templated
 from guard_defaults.api.conditions import Condition
 from guard_defaults.api.unstructured import get
-from guard_defaults.cluster.client import ApiError
 from guard_defaults.cluster.loops import NEVER, Trigger, reconcile_loop, run_together, wait_until
 from guard_defaults.cluster.policy_cache import PolicySnapshot
+from guard_defaults.connection.client import ApiError
 from guard_defaults.controller.context import ControllerContext
 from guard_defaults.controller.registration import outage, platforms
 from guard_defaults.controller.registration.layer_objects import LayerObjects

@@ -12,9 +12,9 @@ from typing import NamedTuple, NoReturn
 
 from guard_defaults.api import names
 from guard_defaults.api.conditions import Condition, false, true
-from guard_defaults.cluster.client import ApiError
 from guard_defaults.cluster.loops import Clock, Trigger, reconcile_loop
 from guard_defaults.cluster.resources import LEASES
+from guard_defaults.connection.client import ApiError
 from guard_defaults.controller.context import ControllerContext
 from guard_defaults.controller.registration.layer_steps import (
     PROBE_INTERVAL_SECONDS,

@@ -12,8 +12,8 @@ from guard_defaults.api import names
 from guard_defaults.api.conditions import Condition, false
 from guard_defaults.api.names import Object
 from guard_defaults.api.unstructured import get
-from guard_defaults.cluster.client import ApiError
 from guard_defaults.cluster.loops import Trigger, reconcile_loop
+from guard_defaults.connection.client import ApiError
 from guard_defaults.controller import metrics
 from guard_defaults.controller.context import ControllerContext
 from guard_defaults.controller.registration import platforms, webhooks

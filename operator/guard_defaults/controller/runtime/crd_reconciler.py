@@ -10,8 +10,8 @@ from http import HTTPStatus
 from guard_defaults.api import names
 from guard_defaults.api.names import Object
 from guard_defaults.api.unstructured import get
-from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.resources import CRDS
+from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.crd import definition as crd
 
 log = logging.getLogger(__name__)

@@ -14,10 +14,10 @@ from collections.abc import Callable, Coroutine
 from typing import Any, NoReturn
 
 from guard_defaults.api.names import LEASE, Object
-from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.informer import without_managed_fields
 from guard_defaults.cluster.loops import NEVER, Clock, reconcile_loop, wait_until
 from guard_defaults.cluster.resources import LEASES
+from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.controller import metrics
 from guard_defaults.controller.objects import owned_object
 from guard_defaults.controller.options import Options

@@ -11,9 +11,9 @@ from typing import NoReturn
 
 from guard_defaults.api.names import Object
 from guard_defaults.cluster import discovery, resources
-from guard_defaults.cluster.client import ApiError, Cluster
 from guard_defaults.cluster.loops import reconcile_loop
-from guard_defaults.cluster.resources import Resource
+from guard_defaults.connection.client import ApiError, Cluster
+from guard_defaults.connection.resource import Resource
 from guard_defaults.hooks import Hook
 
 _BUILT_IN = (

@@ -18,8 +18,8 @@ import kopf
 import orjson
 
 from guard_defaults.api.names import LABELS, Object
-from guard_defaults.cluster import parsing
-from guard_defaults.cluster.client import ApiError, Cluster
+from guard_defaults.connection import parsing
+from guard_defaults.connection.client import ApiError, Cluster
 
 _FORBIDDEN_RETRY_SECONDS = 10
 _DISCOVERY_LAG_SECONDS = 0.3

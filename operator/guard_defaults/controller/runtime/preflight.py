@@ -8,8 +8,8 @@ from typing import NamedTuple
 from guard_defaults.api import names
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.cluster import resources
-from guard_defaults.cluster.client import Cluster
-from guard_defaults.cluster.resources import Resource
+from guard_defaults.connection.client import Cluster
+from guard_defaults.connection.resource import Resource
 from guard_defaults.controller.options import Options
 
 

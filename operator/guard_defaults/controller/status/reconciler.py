@@ -18,11 +18,11 @@ from typing import NoReturn
 from guard_defaults.api.conditions import false
 from guard_defaults.api.names import Object
 from guard_defaults.api.unstructured import identity_of
-from guard_defaults.cluster.client import ApiError
 from guard_defaults.cluster.installation_poller import InstallationPoller
 from guard_defaults.cluster.loops import reconcile_loop, report_failure, yielding
 from guard_defaults.cluster.policy_cache import PolicySnapshot
 from guard_defaults.cluster.resources import POLICIES
+from guard_defaults.connection.client import ApiError
 from guard_defaults.controller import metrics
 from guard_defaults.controller.context import ControllerContext
 from guard_defaults.controller.coverage.counter import COUNT_FAILED, CoverageCounter, PolicyCount

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
-from guard_defaults.cluster.kubeconfig import KubeconfigError
+from guard_defaults.connection.kubeconfig import KubeconfigError
 
 _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 

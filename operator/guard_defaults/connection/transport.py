@@ -13,8 +13,8 @@ from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.client.rest import RESTClientObject
 from multidict import CIMultiDict
 
-from guard_defaults.cluster.addresses import Address
-from guard_defaults.cluster.kubeconfig import KubeconfigError
+from guard_defaults.connection.addresses import Address
+from guard_defaults.connection.kubeconfig import KubeconfigError
 
 _SOCKS_PORT = 1080
 

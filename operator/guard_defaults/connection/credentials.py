@@ -18,9 +18,9 @@ from kubernetes.aio.config.incluster_config import load_incluster_config
 
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import Object
-from guard_defaults.cluster import addresses, exec_plugin, kubeconfig, oidc
-from guard_defaults.cluster.kubeconfig import Context, KubeconfigError
-from guard_defaults.cluster.transport import Endpoint
+from guard_defaults.connection import addresses, exec_plugin, kubeconfig, oidc
+from guard_defaults.connection.kubeconfig import Context, KubeconfigError
+from guard_defaults.connection.transport import Endpoint
 
 # The kubelet rotates a pod's token in its file. client-go reads such a file again each minute.
 _TOKEN_FILE_SECONDS = 60

@@ -15,7 +15,7 @@ from datetime import datetime
 from subprocess import DEVNULL, PIPE
 
 from guard_defaults.api.names import Object
-from guard_defaults.cluster.kubeconfig import KubeconfigError, read_pem
+from guard_defaults.connection.kubeconfig import KubeconfigError, read_pem
 
 _EXTENSION = "client.authentication.k8s.io/exec"
 

@@ -12,9 +12,9 @@ from urllib.parse import quote_plus, urlencode
 import aiohttp
 
 from guard_defaults.api.names import Object
-from guard_defaults.cluster import addresses, kubeconfig
-from guard_defaults.cluster.kubeconfig import Context, KubeconfigError
-from guard_defaults.cluster.transport import Endpoint, Transport
+from guard_defaults.connection import addresses, kubeconfig
+from guard_defaults.connection.kubeconfig import Context, KubeconfigError
+from guard_defaults.connection.transport import Endpoint, Transport
 
 # A token that has less time left than this may expire on its way to the API server.
 _MARGIN_SECONDS = 10

@@ -10,9 +10,9 @@ from typing import Any
 
 from guard_defaults.api import dns
 from guard_defaults.api.names import APP, Object
-from guard_defaults.cluster import parsing
-from guard_defaults.cluster.resources import Resource
-from guard_defaults.cluster.session import TIMEOUT, ApiError, Query, Session
+from guard_defaults.connection import parsing
+from guard_defaults.connection.resource import Resource
+from guard_defaults.connection.session import TIMEOUT, ApiError, Query, Session
 
 __all__ = ["PAGE_BYTES", "PAGE_SIZE", "TIMEOUT", "ApiError", "Cluster", "Query"]
 

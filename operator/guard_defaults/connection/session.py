@@ -18,10 +18,10 @@ from aiohttp.http_exceptions import HttpProcessingError
 from guard_defaults import __version__
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import APP, Object
-from guard_defaults.cluster.clock import ServerClock
-from guard_defaults.cluster.credentials import Credentials, Source
-from guard_defaults.cluster.kubeconfig import KubeconfigError
-from guard_defaults.cluster.transport import Transport
+from guard_defaults.connection.clock import ServerClock
+from guard_defaults.connection.credentials import Credentials, Source
+from guard_defaults.connection.kubeconfig import KubeconfigError
+from guard_defaults.connection.transport import Transport
 
 TIMEOUT = 10.0
 _MAX_RETRIES = 10

@@ -1,0 +1,1 @@
+"""How to reach a Kubernetes API server as kubectl does, and how to call it."""
