@@ -22,7 +22,7 @@ from guard_defaults.cluster import resources
 from guard_defaults.connection.client import PAGE_BYTES, ApiError, Cluster
 from guard_defaults.connection.credentials import Source
 from guard_defaults.crd import definition as crd
-from guard_defaults.flags import commands
+from guard_defaults.flags import shared
 from guard_defaults.sandbox.processes import free_port
 from tests.support import connecting
 from tests.support.api import ref
@@ -71,7 +71,7 @@ def use(server, tmp_path, monkeypatch):
 def command(*flags):
     """A function that runs work against the cluster, as one command with these flags would."""
     parser = argparse.ArgumentParser()
-    commands.add_connection(parser)
+    shared.add_connection(parser)
     arguments = parser.parse_args(flags)
     return lambda work: connection.run(arguments, work)
 

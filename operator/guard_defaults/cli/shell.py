@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from guard_defaults.api.names import Object
 from guard_defaults.cli import output
-from guard_defaults.flags.commands import kubectl_flags
+from guard_defaults.flags.shared import kubectl_flags
 
 Command = tuple[str, ...]
 """The words of a command line, each already quoted for a POSIX shell."""

@@ -11,7 +11,7 @@ from guard_defaults.api.names import Object
 from guard_defaults.cli.output import counted, counts_in_words
 from guard_defaults.cli.report.rows import GuardStatus, Row
 from guard_defaults.coverage.protection import LEVELS
-from guard_defaults.flags.commands import STATES
+from guard_defaults.flags.report import STATES
 
 
 class Summary:

@@ -16,7 +16,7 @@ from guard_defaults.cli.rollout import services
 from guard_defaults.cli.rollout.mark import Mark
 from guard_defaults.coverage.assessment import Assessor, assess_template
 from guard_defaults.coverage.compliance import Compliance, StoredTemplate
-from guard_defaults.flags.commands import INCLUDABLE
+from guard_defaults.flags.rollout import INCLUDABLE
 from guard_defaults.knative import PodTemplate
 from guard_defaults.policy.decision import decide
 from guard_defaults.policy.policies import NO_POLICIES, Resolution

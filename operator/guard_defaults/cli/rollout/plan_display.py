@@ -10,7 +10,7 @@ from guard_defaults.cli import describing, output
 from guard_defaults.cli.output import StatusWord, counted
 from guard_defaults.cli.rollout import plan
 from guard_defaults.cli.rollout.plan import Step
-from guard_defaults.flags.commands import INCLUDABLE
+from guard_defaults.flags.rollout import INCLUDABLE
 
 _MOST_NAMES_IN_A_WARNING = 10
 
