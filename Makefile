@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test unit test-outage bench soak generate lock release
+.PHONY: demo test unit bench soak generate lock release
 
 demo: $(VENV)/ready ## Try it on a local API server; ARGS=--keep leaves that running
 	$(BIN)/guard-defaults demo $(ARGS)
@@ -12,9 +12,6 @@ test: $(VENV)/tools ## Lint, types, layers, unit and end-to-end tests; ARGS go t
 
 unit: $(VENV)/tools ## Only the unit tests, which start no other program; ARGS go to pytest
 	$(BIN)/tox -e unit -- $(ARGS)
-
-test-outage: $(VENV)/tools ## The native layer at length: with and without its mutating policy, and on 1.30
-	$(BIN)/tox -e outage-filling,outage-refusing,outage-oldest -- $(ARGS)
 
 bench: $(VENV)/tools ## Measure; tests/bench/README.md says how
 	$(BIN)/tox -e bench -- $(ARGS)

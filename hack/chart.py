@@ -51,26 +51,6 @@ def container(deployment):
     return only
 
 
-def native_component():
-    """What `nativePolicies.enabled` changes, as a kustomize component for the plain install."""
-    off, on = render(), render({"nativePolicies": {"enabled": True}})
-    role = f"{NAME}-native"
-    (flag,) = set(container(on["Deployment"])["args"]) - set(container(off["Deployment"])["args"])
-    edits = {
-        ("Deployment", NAME): ("add", "/spec/template/spec/containers/0/args/-", flag),
-        ("ClusterRole", role): ("replace", "/rules", on[f"ClusterRole/{role}"]["rules"]),
-    }
-    patches = [
-        {
-            "target": {"kind": kind, "name": name},
-            "patch": json.dumps([{"op": op, "path": path, "value": value}]),
-        }
-        for (kind, name), (op, path, value) in edits.items()
-    ]
-    component = {"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component"}
-    return yaml.safe_dump(component | {"patches": patches}, sort_keys=False)
-
-
 def plain_install():
     """The default render with a Namespace, and without what says that Helm manages it."""
     result = template()

@@ -70,27 +70,26 @@ _LIMITS = {
     "networkPolicy.egress": _OBJECTS,
 }
 
-# `helm upgrade --reuse-values` from the first release brings none of these, so none is required.
-_ADDED_LATER = ("nativePolicies.", "policyReports.", "guardianReaders.", "viewers.")
-
 
 def schema():
     limits = _LIMITS | {"defaults": _closed(crd.schema()["properties"]["spec"])}
     root = {"$schema": "http://json-schema.org/draft-07/schema#"} | _fields()
     for value in documented():
         *groups, name = value.path.split(".")
-        parent, required = root, not value.path.startswith(_ADDED_LATER)
+        parent = root
         for group in groups:
             if group not in parent["properties"]:
-                _add(parent, group, _fields(), required)
+                _add(parent, group, _fields(), required=True)
             parent = parent["properties"][group]
         node = {"type": _TYPES.get(type(value.default))} | limits.pop(value.path, {})
         node["description"] = value.description
         # Helm drops a value that is set to null, which only a list or a map can do without.
-        _add(parent, name, node, required and isinstance(value.default, int | str))
+        _add(parent, name, node, required=isinstance(value.default, int | str))
     assert not limits, f"not in values.yaml: {list(limits)}"
     # A parent chart passes these down.
     root["properties"] |= {"enabled": {"type": "boolean"}, "global": _OBJECT}
+    # A template refuses this one, since a schema's error could not say what to do.
+    root["properties"]["nativePolicies"] = {"description": "Removed. Take it out of your values."}
     return root
 
 

@@ -15,7 +15,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: guard-defaults
     app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   selector:
     matchLabels:
@@ -32,7 +32,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: guard-defaults
     app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 ---
 # This role owns the webhook configurations, the Secret and the Lease that the operator creates.
 # When it is deleted, Kubernetes deletes them, whether or not a pod is running.
@@ -43,7 +43,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: guard-defaults
     app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 rules:
   - apiGroups: [guard.security.knative.dev]
     resources: [guarddefaults]
@@ -83,7 +83,7 @@ rules:
     verbs: [list, watch, create, update, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
-    resourceNames: [guard-defaults, guard-defaults-native]
+    resourceNames: [guard-defaults]
     verbs: [get]
   # The rest tells a policy's status whether Guard can run. It is not in a Role, since Knative's
   # namespace may not exist yet.
@@ -101,27 +101,6 @@ rules:
     resourceNames: [webhook.services.guard.security.knative.dev]
     verbs: [get]
 ---
-# This role owns the admission policies and bindings of the native layer, so that an uninstall, or a
-# rollback to a chart without the layer, deletes them. It exists while the layer is off too, so that
-# the operator can take down a layer that was on.
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: guard-defaults-native
-  labels:
-    app.kubernetes.io/instance: guard-defaults
-    app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
-rules:
-  - apiGroups: [admissionregistration.k8s.io]
-    resources:
-      - validatingadmissionpolicies
-      - validatingadmissionpolicybindings
-      - mutatingadmissionpolicies
-      - mutatingadmissionpolicybindings
-    resourceNames: [guard-defaults]
-    verbs: [get, list, watch, delete]
----
 # With this role, `kubectl get gd`, `preview` and `report -n` work for a user who has rights in one
 # namespace only. It takes a ClusterRoleBinding, since these objects are cluster-scoped.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -131,7 +110,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: guard-defaults
     app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 rules:
   - apiGroups: [guard.security.knative.dev]
     resources: [guarddefaults]
@@ -154,28 +133,11 @@ metadata:
   labels:
     app.kubernetes.io/instance: guard-defaults
     app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
   name: guard-defaults
-subjects:
-  - kind: ServiceAccount
-    name: guard-defaults
-    namespace: "guard-defaults"
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: guard-defaults-native
-  labels:
-    app.kubernetes.io/instance: guard-defaults
-    app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: guard-defaults-native
 subjects:
   - kind: ServiceAccount
     name: guard-defaults
@@ -190,7 +152,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: guard-defaults
     app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 rules:
   - apiGroups: [""]
     resources: [events]
@@ -204,7 +166,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: guard-defaults
     app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 # Where the API server enforces permissions on owner references, as OpenShift's does, setting the
 # owner of the Lease and of the Secret after a restore takes the right to delete them.
 rules:
@@ -225,7 +187,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: guard-defaults
     app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -243,7 +205,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: guard-defaults
     app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: Role
@@ -261,7 +223,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: guard-defaults
     app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   selector:
     app.kubernetes.io/name: guard-defaults
@@ -282,7 +244,7 @@ metadata:
   labels:
     app.kubernetes.io/instance: guard-defaults
     app.kubernetes.io/name: guard-defaults
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   replicas: 2
   selector:
@@ -299,7 +261,7 @@ spec:
       labels:
         app.kubernetes.io/instance: guard-defaults
         app.kubernetes.io/name: guard-defaults
-        app.kubernetes.io/version: 0.3.0
+        app.kubernetes.io/version: 0.4.0
     spec:
       serviceAccountName: guard-defaults
       enableServiceLinks: false
@@ -321,7 +283,7 @@ spec:
           type: RuntimeDefault
       containers:
         - name: operator
-          image: "registry.example.com/guard-defaults:0.3.0"
+          image: "registry.example.com/guard-defaults:0.4.0"
           imagePullPolicy: IfNotPresent
           args:
             - "run"

@@ -7,8 +7,6 @@ resources:
   # The chart's copy, since kustomize reads nothing above this folder.
   - chart/crds/guarddefaults.guard.security.knative.dev.yaml
   - install.yaml
-# Take the # off the next line to have the API server decide deploys while no replica runs.
-# components: [native-policies]
 images:
   - name: registry.example.com/guard-defaults
     # No image is published. Put yours here.

@@ -42,11 +42,6 @@ webhook:
   # The Service's port for it. Choose it at install: deploys fail while a change rolls out.
   servicePort: 443
 
-nativePolicies:
-  # Has the operator compile the policies into the API server's own admission policies, so that
-  # most deploys still work, and `Enforce` still holds, while no replica runs.
-  enabled: false
-
 policyReports:
   # Keeps a PolicyReport named `guard-defaults` in each namespace with workloads, where the cluster
   # serves `wgpolicyk8s.io/v1alpha2`.

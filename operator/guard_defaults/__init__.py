@@ -3,4 +3,4 @@
 Only `guard_defaults.hooks` and `guard_defaults.testing` are public.
 """
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

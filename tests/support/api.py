@@ -5,8 +5,8 @@ import json
 import pykube
 
 _GROUPS = {
-    "v1": "Namespace Secret ConfigMap Event ServiceAccount",
-    "serving.knative.dev/v1": "Service Configuration Revision",
+    "v1": "Namespace Secret ConfigMap Event ServiceAccount Pod",
+    "serving.knative.dev/v1": "Service Configuration Revision Route",
     "guard.security.knative.dev/v1alpha1": "GuardDefaults",
     "admissionregistration.k8s.io/v1": (
         "MutatingWebhookConfiguration ValidatingWebhookConfiguration "
@@ -27,6 +27,14 @@ class Refused(Exception):
         super().__init__(f"{code}: {message}")
         self.code = code
         self.message = message
+
+
+def attempt(write, *arguments, **query):
+    """What was stored, or the refusal."""
+    try:
+        return write(*arguments, **query)
+    except Refused as refusal:
+        return refusal
 
 
 def ref(kind, name=None, namespace=None, api_version=None):

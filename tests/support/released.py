@@ -4,7 +4,7 @@ import subprocess
 
 from tests.support.objects import ROOT
 
-COMMITS = {"0.1.0": "99d12d6", "0.2.0": "08e85a9"}
+COMMITS = {"0.1.0": "99d12d6", "0.2.0": "08e85a9", "0.3.0": "98781c4"}
 
 
 def unpack(version, folder):

@@ -89,7 +89,6 @@ def test_values_reach_the_operator(options):
             "hook_timeout": 0.5,
             "shutdown_delay": 9,
             "ca_lifetime": 3600,
-            "native_policies": True,
             "policy_reports": True,
         }.items()
     )
@@ -225,7 +224,10 @@ def test_a_rollout_keeps_every_replica_unless_host_ports_forbid(host_network, su
         ("image.repository=registry.example.com/guard-defaults:1", "repository"),
         ("excludedNamespaces={Team_A}", "excludedNamespaces"),
         ("hooks={a,a}", "hooks"),
-        ("nativePolicies.enable=true", "enable"),
+        ("policyReports.enable=true", "enable"),
+        ("viewers=null", "viewers"),
+        ("nativePolicies.enabled=true", "--set nativePolicies=null"),
+        ("nativePolicies.enabled=false", "--set nativePolicies=null"),
         ("guardianReaders.namespaces={*}", "namespaces"),
         ("viewers.groups=developers", "groups"),
         ("hookTimeout=2", "hookTimeout"),

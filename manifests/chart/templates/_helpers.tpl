@@ -1,9 +1,6 @@
 {{/*
 Names are fixed, and do not follow the release's. The webhook configurations exist once in a
 cluster, so a second release must fail, and the fixed name of the ClusterRole makes Helm refuse it.
-
-`helm upgrade --reuse-values` gives the templates the values of the installed chart, which lack any
-key that was added since. So such a key is read as `(.Values.group).key`, which may be absent.
 */}}
 
 {{- define "guard-defaults.selector" -}}
@@ -105,10 +102,7 @@ roleRef:
   {{- $args = append $args (printf "--hooks=%s" (join "," .)) }}
   {{- $args = append $args (printf "--hook-timeout=%s" $.Values.hookTimeout) }}
 {{- end }}
-{{- if (.Values.nativePolicies).enabled }}
-  {{- $args = append $args "--native-policies=true" }}
-{{- end }}
-{{- if (.Values.policyReports).enabled }}
+{{- if .Values.policyReports.enabled }}
   {{- $args = append $args "--policy-reports=true" }}
 {{- end }}
 {{- range concat $args (.Values.extraArgs | default list) }}

@@ -40,9 +40,9 @@ rules:
     verbs: [list, watch, create, update, patch, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]
-    resourceNames: [guard-defaults, guard-defaults-native]
+    resourceNames: [guard-defaults]
     verbs: [get]
-  {{- if (.Values.policyReports).enabled }}
+  {{- if .Values.policyReports.enabled }}
   - apiGroups: [wgpolicyk8s.io]
     resources: [policyreports]
     resourceNames: [guard-defaults]

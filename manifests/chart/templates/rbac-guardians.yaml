@@ -1,4 +1,4 @@
-{{- $readers := .Values.guardianReaders | default dict }}
+{{- $readers := .Values.guardianReaders }}
 {{- $name := "guard-defaults-guardian-reader" }}
 {{- if or $readers.namespaces $readers.allNamespaces -}}
 # While guard-service is down, Guard reads its Guardian as the pod's ServiceAccount.

@@ -15,7 +15,7 @@ rules:
     resources: [leases]
     resourceNames: [guard-defaults]
     verbs: [get, list]
-{{- with (.Values.viewers).groups }}
+{{- with .Values.viewers.groups }}
 ---
 {{ include "guard-defaults.binding" (list $ "guard-defaults-view") }}
 subjects:

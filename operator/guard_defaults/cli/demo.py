@@ -61,7 +61,7 @@ def main(arguments: argparse.Namespace) -> int:
     _say("No pods run here: there is no kubelet, and of Knative only its CRDs.")
     with ControlPlane() as sandbox:
         sandbox.kubectl("create", "namespace", APP)
-        operator = Operator(sandbox, ["--native-policies=true"])
+        operator = Operator(sandbox)
         sandbox.install_knative()
         operator.wait_until_ready()
         _show_defaulting(sandbox, operator)
