@@ -19,7 +19,7 @@ from guard_defaults.coverage.protection import as_guard_reads
 from guard_defaults.coverage.transforms import Revision
 from guard_defaults.policy.normalized import normalize
 
-Action = Literal["none", "alert", "unknown", "block"]
+GuardianAction = Literal["none", "alert", "unknown", "block"]
 
 CONFIG_MAP_PREFIX = "guardian."
 _SWITCHES = ("alert", "auto", "block", "force", "learn")
@@ -28,7 +28,7 @@ _SWITCHES = ("alert", "auto", "block", "force", "learn")
 class Behaviour(NamedTuple):
     """What a Guardian's spec makes Guard do (Security-Guard's pkg/guard-gate/state.go)."""
 
-    action: Action
+    action: GuardianAction
     rules: Literal["learned", "configured"] = "learned"
     """The set of rules that Guard applies. It ignores the other."""
     blocks_while_learning: bool = False
@@ -37,7 +37,7 @@ class Behaviour(NamedTuple):
     def of(cls, spec: object) -> Self:
         auto, block, learn = (get(spec, "control", k) is True for k in ("auto", "block", "learn"))
         rules: Literal["learned", "configured"] = "learned" if auto else "configured"
-        action: Action = "none"
+        action: GuardianAction = "none"
         if get(spec, rules, "active") is True:
             # Guard never reads `control.alert`: active rules always alert.
             action = "block" if block else "alert"
@@ -58,7 +58,7 @@ class Guardian(NamedTuple):
     """Whether it does not block, and takes the place of an `ns-NAMESPACE` that does."""
 
     @property
-    def action(self) -> Action:
+    def action(self) -> GuardianAction:
         return self.behaviour.action
 
 

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, Self, get_args
 from guard_defaults.api.names import Object
 from guard_defaults.api.text import at_most
 from guard_defaults.cli import describing
-from guard_defaults.cli.report.guardians import Action, Guardian, Guardians
+from guard_defaults.cli.report.guardians import Guardian, GuardianAction, Guardians
 from guard_defaults.coverage.assessment import Assessment, Assessor
 from guard_defaults.coverage.compliance import overridden_by_user
 from guard_defaults.coverage.drift import differences
@@ -38,7 +38,7 @@ GuardStatus = Literal[
 """What Guard does for a workload, in the words of the table. `guarded` is all that can be said
 where Guard runs and the user may not read its Guardian."""
 
-_STATUS_BY_ACTION: dict[Action, GuardStatus] = {
+_STATUS_BY_ACTION: dict[GuardianAction, GuardStatus] = {
     "block": "blocks",
     "alert": "alerts only",
     "none": "has no rules",
@@ -50,7 +50,7 @@ _STATUS_BY_LEVEL: dict[str, GuardStatus] = {
     "idle": "no traffic",
     "unknown": "unknown",
 }
-_WEAKEST_FIRST = get_args(Action)
+_WEAKEST_FIRST = get_args(GuardianAction)
 
 
 class RowInputs(NamedTuple):
