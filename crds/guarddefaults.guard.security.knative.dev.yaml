@@ -6,7 +6,7 @@ metadata:
   labels:
     app.kubernetes.io/name: guard-defaults
   annotations:
-    guard.security.knative.dev/schema-revision: '3'
+    guard.security.knative.dev/schema-revision: '4'
     argocd.argoproj.io/sync-options: Prune=false,Delete=false
     kustomize.toolkit.fluxcd.io/prune: disabled
 spec:
@@ -56,7 +56,7 @@ spec:
     - name: Outdated
       type: integer
       jsonPath: .status.coverage.outdated
-      description: Workloads that change at their next deploy.
+      description: Workloads whose reachable Revisions lack the current values.
     - name: Violating
       type: integer
       jsonPath: .status.coverage.violating
@@ -79,8 +79,8 @@ spec:
       priority: 1
     schema:
       openAPIV3Schema:
-        description: Default annotations for the templates of Knative Services and Configurations. They
-          reach a workload at its next deploy, and never cause one.
+        description: Default annotations for Knative Services and Configurations. They reach a workload
+          at its next deploy or by `guard-defaults rollout`, and never cause a Revision.
         type: object
         required:
         - spec
@@ -97,8 +97,9 @@ spec:
               mode:
                 default: Default
                 description: Default fills in what the user left out. Enforce also refuses any other value.
-                  Audit changes nothing, and warns of what Enforce would do. Exempt sets nothing, and
-                  hides every policy of its own priority or lower, unless keepDefaults is set.
+                  Audit changes nothing, and warns of what Enforce would do. Exempt frees workloads from
+                  the policies of its own priority or lower, and needs workloads or a selector that is
+                  not empty.
                 enum:
                 - Default
                 - Enforce
@@ -250,8 +251,9 @@ spec:
                 minItems: 1
                 type: array
               strict:
-                description: For Enforce and Audit. Also refuses a user's own option for an activated
-                  extension, and a write that sends more traffic to a Revision without the enforced values.
+                description: For Enforce and Audit, and true unless written as false. Also refuses a user's
+                  own option for an activated extension, and a write that makes a Revision without the
+                  enforced values reachable.
                 type: boolean
               expires:
                 description: For Exempt. The time at which the policy stops applying, such as 2030-03-01T00:00:00Z.
@@ -261,10 +263,10 @@ spec:
                 - rule: self.matches(r'^(?:[0-9]{4}-(?:0[1-9]|1[0-2])-(?:0[1-9]|[12][0-9]|3[01])T(?:[01][0-9]|2[0-3]):[0-5][0-9]:[0-5][0-9](?:\.[0-9]+)?(?:Z|[-+](?:[01][0-9]|2[0-3]):[0-5][0-9]))$')
                   message: is not an RFC 3339 time with a zone; write it like "2030-03-01T00:00:00Z"
               keepDefaults:
-                description: 'For Exempt. Stops the refusals and goes on defaulting: the policies that
-                  the exemption would hide act as Default, without strict. Users may then opt out or roll
-                  back, and an ordinary deploy keeps its extensions. Without it, the next deploy loses
-                  them.'
+                description: 'For Exempt, and true unless written as false. The policies that the exemption
+                  covers act as Default: users may opt out or roll back, and an ordinary deploy keeps
+                  its extensions. With false those policies are hidden, and the next deploy loses their
+                  values.'
                 type: boolean
               reason:
                 description: Why the policy exists. For people only.
@@ -312,8 +314,8 @@ spec:
                     - ConfigMap
                     type: string
                   url:
-                    description: The http or https address of guard-service; "" stands for Guard's built-in
-                      one. Writes guard-config-guard-url.
+                    description: The http or https address of guard-service, with no slash at its end;
+                      "" stands for Guard's built-in one. Writes guard-config-guard-url.
                     maxLength: 1024
                     type: string
                     x-kubernetes-validations:
@@ -462,6 +464,16 @@ spec:
             - rule: '!has(self.keepDefaults) || !self.keepDefaults || self.mode == ''Exempt'''
               message: only an Exempt policy can keep defaults; remove keepDefaults
               fieldPath: .keepDefaults
+            - rule: '!(self.mode == ''Exempt'' && !has(self.workloads) && self.?namespaceSelector.?matchLabels.orValue({}).size()
+                == 0 && self.?namespaceSelector.?matchExpressions.orValue([]).size() == 0 && self.?objectSelector.?matchLabels.orValue({}).size()
+                == 0 && self.?objectSelector.?matchExpressions.orValue([]).size() == 0) || (oldSelf.hasValue()
+                && oldSelf.value().mode == ''Exempt'' && !has(oldSelf.value().workloads) && oldSelf.value().?namespaceSelector.?matchLabels.orValue({}).size()
+                == 0 && oldSelf.value().?namespaceSelector.?matchExpressions.orValue([]).size() == 0 &&
+                oldSelf.value().?objectSelector.?matchLabels.orValue({}).size() == 0 && oldSelf.value().?objectSelector.?matchExpressions.orValue([]).size()
+                == 0)'
+              message: an Exempt policy must say whom it is for; give workloads, or a namespaceSelector
+                or objectSelector that is not empty
+              optionalOldSelf: true
             - rule: '!has(self.guard) || !has(self.guard.enabled) || !has(self.qpoptions) || !(''guard-activate''
                 in self.qpoptions) || self.qpoptions[''guard-activate''] == (self.guard.enabled ? ''enable''
                 : ''disable'')'

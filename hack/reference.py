@@ -34,8 +34,8 @@ In a cluster, a policy is checked three times:
 | The validating webhook | Gives the warnings below, and refuses what another version's CRD let through | While the operator runs. It fails open, so a policy can always be repaired |
 | The status | Repeats the errors and warnings in the `Accepted` condition | For every stored policy |
 
-Nothing is refused because of another object. An invalid policy that got stored is ignored, disturbs
-no other, and can be fixed or deleted. What it had added is withdrawn at each Service's next deploy.
+Nothing is refused because of another object. An invalid policy that got stored decides nothing, and
+can be edited or deleted. Workloads keep what they had from it.
 
 ### Refused
 
@@ -53,7 +53,7 @@ no other, and can be fixed or deleted. What it had added is withdrawn at each Se
 | `strict` | `true` in a mode other than `Enforce` or `Audit` |
 | `keepDefaults` | `true` in a mode other than `Exempt` |
 | `expires` | In a mode other than `Exempt`. Not an RFC 3339 time with its zone, such as `2030-03-01T00:00:00Z`, which needs no quotes |
-| The spec | One that sets nothing; an `Exempt` one that sets something; anything over the [limits](#spec) |
+| The spec | One that sets nothing; an `Exempt` one that sets something, or has neither `workloads` nor a selector that is not empty; anything over the [limits](#spec) |
 
 The rules on Guard's options hold whether they are given in `guard` or in `qpoptions`.
 
@@ -62,17 +62,16 @@ does not exist, such as 30 February. A time in the past is valid, and gives the 
 
 ### Warned of
 
-| The policy has | Why that matters | Fails `validate --strict` |
-|---|---|---|
-| A `guard-config-*` key that Guard does not read | It has no effect. The warning names the nearest key that Guard does read | Yes |
-| A qpoption value with `=`, upper case, quotes, backslashes or control characters | The extension reads another value | Yes |
-| An interval with a fraction of a second, a sync interval under 5s, a switch that is neither `true` nor `false`, or `analyze-body` switched off | Guard does not act on it as written | Yes |
-| `Enforce` with an `objectSelector` | Users can relabel their Service to escape it | Yes |
-| `Enforce` of Guard with neither `strict` nor `url` | Users can point Guard at a service of their own. Prefer `strict`: each enforced key narrows what can be rolled back to | Yes |
-| `Enforce` of `guardianSource: ConfigMap`, or of `guard-config-use-crd: "false"` | Guard's rules are then a ConfigMap, which any user with the `edit` role can write to switch blocking off | No |
-| `Exempt` with no selector and no `workloads` | It exempts the whole cluster | Yes |
-| `Exempt` with only an `objectSelector` | Any user can copy the labels | Yes |
-| `Exempt` at a lower priority than an `Enforce` policy that selects the same workloads | It does not free them. The warning gives the priority that does | No: it needs the cluster's other policies and its namespaces' labels |
+| The policy has | Why that matters |
+|---|---|
+| A `url` that ends in a slash, or has `?` or `#` | Guard cannot fetch its rules. `PrerequisitesMet` is false too |
+| A `guard-config-*` key that Guard does not read | It has no effect |
+| A qpoption value with `=`, upper case, quotes, backslashes or control characters | The extension reads another value |
+| An interval with a fraction of a second, a sync interval under 5s, a switch that is neither `true` nor `false`, or `analyze-body` switched off | Guard does not act on it as written |
+| `Enforce` with an `objectSelector`, or `Exempt` with only that | Users can relabel their Service to escape |
+| `Enforce` of Guard with `strict: false` and no `url` | Users can point Guard at a service of their own |
+| `Enforce` of `guardianSource: ConfigMap` | Any user with the `edit` role can rewrite Guard's rules |
+| `Exempt` below an `Enforce` policy for the same workloads | It does not free them. Only a cluster can give this warning |
 
 `guard-defaults validate` also warns of a `metadata.namespace`, which is ignored, and of an unrendered Helm
 template in a value.

@@ -7,7 +7,6 @@ metadata:
 spec:
   mode: Exempt
   priority: 100
-  keepDefaults: true
   namespaceSelector:
     matchExpressions:
       - key: kubernetes.io/metadata.name

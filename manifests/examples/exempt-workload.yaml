@@ -1,5 +1,5 @@
-# Lets one Service opt out of Guard, or roll back to a Revision without it, until a set time. With
-# `keepDefaults`, an ordinary deploy of it still gets Guard.
+# Lets one Service opt out of Guard, or roll back to a Revision without it, until a set time. An
+# ordinary deploy of it still gets Guard.
 apiVersion: guard.security.knative.dev/v1alpha1
 kind: GuardDefaults
 metadata:
@@ -7,7 +7,6 @@ metadata:
 spec:
   mode: Exempt
   priority: 100
-  keepDefaults: true
   workloads: [shop/legacy-cart]
   # Put a date a few weeks ahead here. This one is far off only so that the example keeps working.
   expires: "2099-01-01T00:00:00Z"

@@ -1,21 +1,109 @@
 """The first tier of validation: what the API server refuses with no operator running."""
 
-import pytest
+import contextlib
+import subprocess
+from pathlib import Path
 
+import pytest
+import yaml
+
+from guard_defaults.api.validation import validate
 from guard_defaults.crd import definition as crd
-from tests.support.api import Refused
+from tests.support.api import Refused, ref
 from tests.support.objects import ON, ROOT, policy
 from tests.support.specs import EXAMPLES, INVALID, VALID
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.oldest
 
+RELEASES = {"0.1": "99d12d6", "0.2": "08e85a9", "0.3": "98781c4"}
+SLASH = {"mode": "Enforce", "guard": {"enabled": True, "url": "https://guard-service.example/"}}
+
+
+def released_files(commit, folder):
+    """The objects in a folder, as that commit had them."""
+
+    def git(*arguments):
+        return subprocess.check_output(["git", "-C", ROOT, *arguments], text=True)
+
+    paths = git("ls-tree", "--name-only", commit, f"{folder}/").split()
+    return [yaml.safe_load(git("show", f"{commit}:{path}")) for path in paths]
+
+
+def install(sandbox, definition):
+    """Apply a CRD, and wait until the API server defaults policies by it."""
+    marked = yaml.safe_load(yaml.safe_dump(definition))
+    revision = marked["metadata"]["annotations"]["guard.security.knative.dev/schema-revision"]
+    fields = marked["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]
+    fields[f"revision{revision}"] = {"type": "string"}
+    sandbox.api.apply(marked)
+    probe = policy(**ON) | {f"revision{revision}": "served"}
+
+    def is_served():
+        with contextlib.suppress(Refused):
+            return sandbox.api.create(probe, dryRun="All", fieldValidation="Strict")
+
+    eventually(is_served)
+
 
 @pytest.fixture(scope="module")
-def schema_only(empty):
-    empty.kubectl("apply", "-f", ROOT / "crds")
-    empty.kubectl("wait", "--for=condition=Established", "-f", ROOT / "crds")
+def stored_earlier(empty):
+    """Policies by name, as each release's CRD stored its examples and what is now frowned on."""
+    stored = {}
+    for release, commit in RELEASES.items():
+        (definition,) = released_files(commit, "crds")
+        install(empty, definition)
+        examples = released_files(commit, "manifests/examples")
+        for obj in [*examples, policy("slash", **SLASH), policy("for-all", mode="Exempt")]:
+            name = f"{obj['metadata']['name']}.{release}"
+            stored[name] = empty.api.create(policy(name, **obj["spec"]), fieldValidation="Strict")
+    empty.api.create(policy("for-all.edited", mode="Exempt"))
+    return stored
+
+
+@pytest.fixture(scope="module")
+def schema_only(empty, stored_earlier):
+    """Today's CRD, applied over those of the earlier releases."""
+    (definition,) = map(yaml.safe_load, map(Path.read_text, (ROOT / "crds").glob("*.yaml")))
+    install(empty, definition)
+    empty.api.apply(definition)
     return empty
+
+
+def test_the_policies_of_earlier_releases_open_whole(schema_only, stored_earlier):
+    for name, earlier in stored_earlier.items():
+        spec = schema_only.api.get(earlier)["spec"]
+        assert spec == earlier["spec"], name
+        if name.startswith("for-all"):
+            assert "must say whom it is for" in str(validate(spec).errors)
+        else:
+            assert validate(spec).spec.model_dump(by_alias=True, exclude_unset=True) == spec
+
+
+def test_a_stored_exemption_for_everything_can_be_edited_and_deleted(schema_only):
+    api = schema_only.api
+    earlier = api.get(ref("GuardDefaults", "for-all.edited"))
+    assert api.patch(earlier, {"status": {"reason": "Invalid"}}, "/status")["status"]
+    assert api.patch(earlier, {"metadata": {"labels": {"a": "b"}}})["metadata"]["labels"]
+    assert api.patch(earlier, {"spec": {"reason": "SEC-1"}})["spec"]["reason"] == "SEC-1"
+
+    api.patch(earlier, {"spec": {"workloads": ["a/b"]}}, dryRun="All")
+    api.delete(earlier)
+    assert api.find(earlier) is None
+
+
+@pytest.mark.parametrize(
+    ("spec", "edit"),
+    [
+        ({"mode": "Exempt", "workloads": ["a/b"]}, {"workloads": None}),
+        (ON, {"mode": "Exempt", "guard": None}),
+    ],
+)
+def test_no_edit_makes_a_policy_exempt_everything(schema_only, spec, edit):
+    stored = schema_only.api.create(policy("edited", **spec))
+    with pytest.raises(Refused, match="must say whom it is for"):
+        schema_only.api.patch(stored, {"spec": edit})
+    schema_only.api.delete(stored)
 
 
 @pytest.mark.parametrize("case", INVALID, ids=lambda case: case["name"])
@@ -33,7 +121,8 @@ def test_the_schema_accepts(schema_only, name):
 
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.name)
 def test_the_schema_accepts_each_example(schema_only, file):
-    assert "created" in schema_only.kubectl("apply", "--dry-run=server", "-f", file)
+    example = yaml.safe_load(file.read_text())
+    assert schema_only.api.create(example, dryRun="All", fieldValidation="Strict")["spec"]
 
 
 def test_kubectl_explains_a_field(schema_only):

@@ -158,10 +158,25 @@
   says: the policy sets nothing
   schema_says: the policy sets nothing
 - name: Exempt that sets something
-  spec: {mode: Exempt, guard: {enabled: false}}
+  spec: {mode: Exempt, workloads: [a/b], guard: {enabled: false}}
   field: spec
   says: an Exempt policy sets nothing
   schema_says: an Exempt policy sets nothing
+- name: Exempt for nobody in particular
+  spec: {mode: Exempt, reason: SEC-1}
+  field: spec
+  says: must say whom it is for
+  schema_says: must say whom it is for
+- name: Exempt with empty selectors
+  spec: {mode: Exempt, namespaceSelector: {matchLabels: {}}, objectSelector: {matchExpressions: []}}
+  field: spec
+  says: must say whom it is for
+  schema_says: must say whom it is for
+- name: Exempt whose only label is null
+  spec: {mode: Exempt, namespaceSelector: {matchLabels: {team: null}}}
+  field: spec
+  says: must say whom it is for
+  schema_says: must say whom it is for
 - name: unknown mode
   spec: {mode: enforce, guard: {enabled: true}}
   field: spec.mode

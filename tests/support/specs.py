@@ -32,7 +32,7 @@ INVALID = [
 EXAMPLES = sorted((ROOT / "manifests/examples").glob("*.yaml"))
 
 VALID = {
-    "an exemption that keeps defaults": {"mode": "Exempt", "keepDefaults": True},
+    "an exemption that keeps defaults": {"mode": "Exempt", "keepDefaults": True, "workloads": ["a/b"]},
     "false in any mode": {"guard": {"enabled": True}, "strict": False, "keepDefaults": False},
     "false and empty are values": {"guard": {"monitorPod": False, "url": ""}},
     "an empty annotation": {"templateAnnotations": {"a": ""}},
@@ -45,7 +45,19 @@ VALID = {
     "a URL with all parts": {"guard": {"url": "http://[::1]:65535/a?b=c"}},
     "a look-alike domain": {"templateAnnotations": {"notknative.dev/a": "b", "Example.COM/B": "c"}},
     "a key that ends like an activation": {"qpoptions": {"a-config-b-activate": "yes"}},
-    "a bare Exempt": {"mode": "Exempt", "guard": {}},
+    "an exemption with an empty guard": {"mode": "Exempt", "guard": {}, "workloads": ["a/b"]},
+    **{
+        f"an exemption by {selector}.{field}": {"mode": "Exempt", selector: {field: terms}}
+        for selector in ("namespaceSelector", "objectSelector")
+        for field, terms in [
+            ("matchLabels", {"a": ""}),
+            ("matchExpressions", [{"key": "a", "operator": "Exists"}]),
+        ]
+    },
+    "a URL that cannot work, which must not cost the policy its Enforce": {
+        "mode": "Enforce",
+        "guard": {"enabled": True, "url": "https://guard-service.knative-serving/"},
+    },
     "the core group": {
         "guard": {"enabled": True},
         "requiredAPIs": [[{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}]],

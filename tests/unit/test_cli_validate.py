@@ -65,19 +65,6 @@ def test_a_warning_fails_only_under_strict():
     assert run("validate", "--strict", "-f", "-", stdin=warned).code == 1
 
 
-def test_a_note_is_shown_and_fails_nothing():
-    guard = {"enabled": True, "guardianSource": "ConfigMap", "url": "https://guard.example.com"}
-    given = [policy(mode="Enforce", guard=guard)]
-    ran = run("validate", "--strict", "-f", "-", stdin=given)
-    assert ran.code == 0, ran.out
-    assert "note: spec.guard.guardianSource: " in ran.out
-    assert ran.entry("1 policy") == "1 policy: 0 errors, 0 warnings, 1 note"
-    assert max(map(len, ran.out.splitlines())) <= 100, ran.out
-    data = run("validate", "--strict", "-f", "-", "-o", "json", stdin=given).json
-    assert data["items"] == []
-    assert [note["field"] for note in data["notes"]] == ["spec.guard.guardianSource"]
-
-
 def test_a_broken_file_does_not_hide_the_faults_of_the_next(tmp_path):
     (tmp_path / "a.yaml").write_text("a: [\n")
     first = written(tmp_path / "b.yaml", policy(mode="Exempt", workloads=["a/b"]))

@@ -35,7 +35,7 @@ def test_a_valid_spec_is_accepted(name):
 @pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.name)
 def test_an_example_has_no_findings(file):
     result = validate(yaml.safe_load(file.read_text())["spec"])
-    assert [*result.errors, *result.warnings, *result.notes] == []
+    assert [*result.errors, *result.warnings] == []
 
 
 def test_all_errors_come_at_once():
@@ -65,10 +65,14 @@ def test_all_errors_come_at_once():
         ({"qpoptions": {"a-config-b": 'say "x"'}}, "reach the extension escaped"),
         ({"qpoptions": {"guard-config-monitor-pod": "yes"}}, 'takes "yes" as "false"'),
         ({"qpoptions": {"guard-config-analyze-body": "false"}}, "cannot switch this off"),
-        ({"guard": {"url": "https://a/?b=c"}}, "spec.guard.url: the extension cuts"),
+        ({"guard": {"url": "https://a/b=c"}}, "spec.guard.url: the extension cuts"),
         ({"guard": {"podMonitorInterval": "2.5s"}}, 'use "2s"'),
         ({"guard": {"guardianSyncInterval": "2s"}}, "at most every 5s"),
-        ({"mode": "Enforce", "guard": {"enabled": True}}, "spec.guard.url: is not enforced"),
+        ({"guard": {"url": "https://a/"}}, "spec.guard.url: ends in a slash"),
+        ({"qpoptions": {"guard-config-guard-url": "https://a/b/"}}, "guard-url]: ends in a slash"),
+        ({"guard": {"url": "https://a?b"}}, "has a query or a fragment"),
+        ({"guard": {"url": "https://a/#b"}}, "has a query or a fragment"),
+        ({"mode": "Exempt", "objectSelector": {"matchLabels": {"a": ""}}}, "can copy these labels"),
         (
             {"mode": "Enforce", "guard": {"url": ""}, "objectSelector": {"matchLabels": {"a": ""}}},
             "spec.objectSelector: users can relabel",
@@ -82,11 +86,16 @@ def test_a_doubtful_spec_is_accepted_with_a_suggestion(spec, warning):
     assert warning in str(finding)
 
 
-def test_a_policy_that_leaves_guards_address_open_is_advised_to_be_strict():
+def test_only_a_policy_that_says_strict_false_leaves_guards_address_open():
     enforce = {"mode": "Enforce", "guard": {"enabled": True}}
-    (finding,) = validate(enforce).warnings
-    assert "set strict: true" in finding.message
-    assert validate(enforce | {"strict": True}).warnings == []
+    (finding,) = validate(enforce | {"strict": False}).warnings
+    assert "remove strict: false" in finding.message
+    assert validate(enforce).warnings == []
+
+
+def test_a_misspelt_field_in_an_exemption_gets_one_error():
+    (error,) = validate({"mode": "Exempt", "workload": ["a/b"]}).errors
+    assert str(error) == 'spec.workload: unknown field; did you mean "workloads"?'
 
 
 @pytest.mark.parametrize(
@@ -96,11 +105,9 @@ def test_a_policy_that_leaves_guards_address_open_is_advised_to_be_strict():
         ({"qpoptions": {"guard-config-use-crd": "false"}}, "spec.qpoptions[guard-config-use-crd]"),
     ],
 )
-def test_enforced_rules_in_a_config_map_get_a_note_that_is_no_warning(spec, field):
-    result = validate(spec | {"mode": "Enforce"})
-    assert [note.field for note in result.notes] == [field]
-    assert result.warnings == []
-    assert validate(spec).notes == []
+def test_rules_in_a_config_map_are_warned_of_under_enforce(spec, field):
+    assert [warning.field for warning in validate(spec | {"mode": "Enforce"}).warnings] == [field]
+    assert validate(spec).warnings == []
 
 
 @given(anything)

@@ -24,7 +24,8 @@ MAX_APIS = 16
 MAX_WORKLOADS = 256
 
 Mode = Literal["Default", "Enforce", "Audit", "Exempt"]
-Operator = Literal["In", "NotIn", "Exists", "DoesNotExist"]
+SelectorOperator = Literal["In", "NotIn", "Exists", "DoesNotExist"]
+Operator = SelectorOperator
 Value = Annotated[str, Field(max_length=MAX_VALUE)]
 LabelValue = Annotated[str, Field(max_length=63, pattern=f"^(?:{NAME})?$")]
 # A namespace of 63 characters, a slash, and a name of 253.
@@ -51,7 +52,7 @@ class Expression(Model):
 
     key: Annotated[str, Field(max_length=317)]
     """The label to look at."""
-    operator: Operator
+    operator: SelectorOperator
     """How the label relates to the values."""
     values: list[LabelValue] = Field(default_factory=list, max_length=256)
     """At least one for In and NotIn; none for Exists and DoesNotExist."""
@@ -64,6 +65,11 @@ class LabelSelector(Model):
     """Labels that must all be present, with these values."""
     match_expressions: list[Expression] = Field(default_factory=list, max_length=MAX_ENTRIES)
     """Expressions that must all hold."""
+
+    @property
+    def is_empty(self) -> bool:
+        """An empty selector matches everything."""
+        return not (self.match_labels or self.match_expressions)
 
 
 class Guard(Model):
@@ -82,8 +88,8 @@ class Guard(Model):
     guardian_source: Literal["CRD", "ConfigMap"] | None = None
     """Where Guardians are kept. Writes guard-config-use-crd: true or false."""
     url: Value | None = None
-    """The http or https address of guard-service; "" stands for Guard's built-in one.
-    Writes guard-config-guard-url."""
+    """The http or https address of guard-service, with no slash at its end; "" stands for Guard's
+    built-in one. Writes guard-config-guard-url."""
 
     def options(self) -> dict[str, str]:
         """The qpoptions that the fields which are set stand for."""
@@ -131,8 +137,8 @@ class Spec(Model):
 
     mode: Mode = "Default"
     """Default fills in what the user left out. Enforce also refuses any other value. Audit changes
-    nothing, and warns of what Enforce would do. Exempt sets nothing, and hides every policy of its
-    own priority or lower, unless keepDefaults is set."""
+    nothing, and warns of what Enforce would do. Exempt frees workloads from the policies of its
+    own priority or lower, and needs workloads or a selector that is not empty."""
     priority: int = Field(default=0, ge=-(2**31), le=2**31 - 1)
     """Decides each key that several policies set: the highest priority wins, then Enforce over
     Default, then the first name in alphabetical order."""
@@ -146,14 +152,15 @@ class Spec(Model):
     """Narrows the selectors to these Services and Configurations, each as namespace/name. Unlike a
     label, a name cannot be copied to another Service."""
     strict: bool | None = None
-    """For Enforce and Audit. Also refuses a user's own option for an activated extension, and a
-    write that sends more traffic to a Revision without the enforced values."""
+    """For Enforce and Audit, and true unless written as false. Also refuses a user's own option for
+    an activated extension, and a write that makes a Revision without the enforced values
+    reachable."""
     expires: Annotated[str, Field(max_length=40)] | None = None
     """For Exempt. The time at which the policy stops applying, such as 2030-03-01T00:00:00Z."""
     keep_defaults: bool | None = None
-    """For Exempt. Stops the refusals and goes on defaulting: the policies that the exemption would
-    hide act as Default, without strict. Users may then opt out or roll back, and an ordinary deploy
-    keeps its extensions. Without it, the next deploy loses them."""
+    """For Exempt, and true unless written as false. The policies that the exemption covers act as
+    Default: users may opt out or roll back, and an ordinary deploy keeps its extensions. With false
+    those policies are hidden, and the next deploy loses their values."""
     reason: Value | None = None
     """Why the policy exists. For people only."""
     contact: Annotated[str, Field(max_length=256)] | None = None

@@ -3,24 +3,22 @@
 An *extension* is a plug-in of Knative's queue-proxy sidecar, and Security-Guard ("Guard") is one.
 A *qpoption* is a pod annotation that switches an extension on or configures it.
 
-A pitfall is the path of a field, and a message that says what happens and what to do. The field
-`spec.strict` has nothing to do with the flag in `validate --strict`, which makes warnings fatal.
+A pitfall is the path of a field, and a message that says what happens and what to do. None is an
+error, because a stored policy that turned invalid would stop enforcing its other values too.
 """
 
 from collections.abc import Iterator
 
 from guard_defaults.api import durations, qpoptions
-from guard_defaults.api.models import LabelSelector, Spec
+from guard_defaults.api.models import Spec
 from guard_defaults.api.text import quoted
 
 Pitfall = tuple[tuple[str, ...], str]
 
 _SHORTEST_SYNC_SECONDS = 5
-_EVERYTHING = LabelSelector()
 
 
 def warnings(spec: Spec) -> Iterator[Pitfall]:
-    """The pitfalls on which `guard-defaults validate --strict` fails."""
     for path, option, value in spec.qpoption_fields():
         if message := _warning_for_any_extension(value):
             yield path, message
@@ -33,13 +31,44 @@ def warnings(spec: Spec) -> Iterator[Pitfall]:
         yield from _ways_round_enforce(spec)
 
 
-def notes(spec: Spec) -> Iterator[Pitfall]:
-    """The pitfalls that are shown like warnings, but on which `validate --strict` does not fail.
+def guard_url_fault(url: str) -> str | None:
+    """Why Guard cannot reach guard-service at this URL, without a subject. None if it may.
 
-    A new check goes here, so that a file which passed with an earlier release goes on passing.
+    Guard appends `/sync` to the text, and guard-service answers at exactly that path.
     """
-    if spec.mode != "Enforce":
-        return
+    url = qpoptions.as_read(url)
+    if "?" in url or "#" in url:
+        return "has a query or a fragment"
+    return "ends in a slash" if url.endswith("/") else None
+
+
+def _too_wide_an_exemption(spec: Spec) -> Iterator[Pitfall]:
+    if (
+        not spec.workloads
+        and spec.namespace_selector.is_empty
+        and not spec.object_selector.is_empty
+    ):
+        message = (
+            "any user can copy these labels to exempt another Service; "
+            "name them in workloads, or select by namespace"
+        )
+        yield ("spec", "objectSelector"), message
+
+
+def _ways_round_enforce(spec: Spec) -> Iterator[Pitfall]:
+    if not spec.object_selector.is_empty:
+        message = "users can relabel their Service to escape Enforce; select by namespace instead"
+        yield ("spec", "objectSelector"), message
+    annotations = spec.annotations()
+    activates_guard = annotations.get(qpoptions.GUARD_ACTIVATE) == qpoptions.ENABLE
+    # Enforcing `url` would stop users too, but we do not advise it: a strict policy lets traffic go
+    # back only to a Revision that has every enforced annotation.
+    if activates_guard and spec.strict is False and qpoptions.GUARD_URL not in annotations:
+        message = (
+            "is not enforced, so users can point Guard at a service of their own; "
+            "remove strict: false, which allows that"
+        )
+        yield ("spec", "guard", "url"), message
     for path, option, value in spec.qpoption_fields():
         # `guard.guardianSource` writes this option. It says where Guard's rules are kept: "true"
         # for a custom resource, and "false" for a ConfigMap.
@@ -50,34 +79,6 @@ def notes(spec: Spec) -> Iterator[Pitfall]:
                 "to switch blocking off; use guardianSource: CRD"
             )
             yield path, message
-
-
-def _too_wide_an_exemption(spec: Spec) -> Iterator[Pitfall]:
-    if spec.workloads or spec.namespace_selector != _EVERYTHING:
-        return
-    advice = "name them in workloads, or select by namespace"
-    if spec.object_selector == _EVERYTHING:
-        yield ("spec",), f"this exempts every workload in the cluster; {advice}"
-    else:
-        message = f"any user can copy these labels to exempt another Service; {advice}"
-        yield ("spec", "objectSelector"), message
-
-
-def _ways_round_enforce(spec: Spec) -> Iterator[Pitfall]:
-    if spec.object_selector != _EVERYTHING:
-        message = "users can relabel their Service to escape Enforce; select by namespace instead"
-        yield ("spec", "objectSelector"), message
-    annotations = spec.annotations()
-    activates_guard = annotations.get(qpoptions.GUARD_ACTIVATE) == qpoptions.ENABLE
-    # Either `spec.strict` or an enforced `url` stops users from setting a URL of their own. We
-    # advise only the first. Under `spec.strict`, traffic can go back only to a Revision that has
-    # every enforced annotation, so enforcing `url` too would rule out the Revisions that lack it.
-    if activates_guard and not spec.strict and qpoptions.GUARD_URL not in annotations:
-        message = (
-            "is not enforced, so users can point Guard at a service of their own; "
-            "set strict: true, which refuses that"
-        )
-        yield ("spec", "guard", "url"), message
 
 
 def _warning_for_any_extension(value: str) -> str | None:
@@ -101,6 +102,8 @@ def _warning_for_guard(key: str, value: str) -> str | None:
     if key in ("use-crd", "monitor-pod") and as_read not in ("true", "false"):
         taken_as = "true" if key == "use-crd" else "false"
         return f'Guard takes {quoted(value)} as "{taken_as}"; use "true" or "false"'
+    if key == "guard-url" and (fault := guard_url_fault(value)):
+        return f"{fault}, so Guard cannot fetch its rules and blocks nothing; remove that"
     if key == "analyze-body" and as_read != "true":
         return "Guard cannot switch this off; remove it"
     if key in ("pod-monitor-interval", "guardian-sync-interval"):

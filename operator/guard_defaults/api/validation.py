@@ -19,6 +19,10 @@ from guard_defaults.api.text import printable, quoted
 
 SETS_NOTHING = "the policy sets nothing; give guard, qpoptions or templateAnnotations"
 EXEMPT_SETS = "an Exempt policy sets nothing; remove guard, qpoptions and templateAnnotations"
+EXEMPTS_EVERYTHING = (
+    "an Exempt policy must say whom it is for; give workloads, or a namespaceSelector or "
+    "objectSelector that is not empty"
+)
 NEEDS_VALUES = "In and NotIn need at least one value; Exists and DoesNotExist take none"
 ONLY_EXEMPT = "only an Exempt policy can expire; remove expires"
 ONLY_EXEMPT_KEEPS = "only an Exempt policy can keep defaults; remove keepDefaults"
@@ -72,7 +76,6 @@ class ValidationResult(NamedTuple):
     errors: Sequence[Finding]
     warnings: Sequence[Finding]
     notes: Sequence[Finding] = ()
-    """Shown like warnings, except that `validate --strict` does not fail on them."""
 
 
 def validate(raw: object) -> ValidationResult:
@@ -80,15 +83,14 @@ def validate(raw: object) -> ValidationResult:
     if not isinstance(raw, dict):
         return ValidationResult(None, [Finding(("spec",), "is required, as a mapping")], [])
     spec, errors = _parse_leniently(as_stored(raw))
-    # After an error the spec may be empty only because the faulty fields were dropped.
-    if not errors and spec.mode != "Exempt" and not spec.annotations():
-        errors.append(Finding(("spec",), SETS_NOTHING))
+    # After an error, the spec may lack something only because the faulty fields were dropped.
+    if not errors:
+        errors += _omissions(spec)
     errors += _errors(spec)
 
     faulty = {error.path for error in errors}
     warnings = [Finding(path, text) for path, text in pitfalls.warnings(spec) if path not in faulty]
-    notes = [Finding(path, text) for path, text in pitfalls.notes(spec) if path not in faulty]
-    return ValidationResult(None if errors else spec, errors, warnings, notes)
+    return ValidationResult(None if errors else spec, errors, warnings)
 
 
 def selector_errors(selector: LabelSelector, path: Path) -> Iterator[Finding]:
@@ -171,6 +173,15 @@ def check(checks: Iterable[rules.Rule], text: str, path: Path) -> Iterator[Findi
     """An error at this path for the first rule that the text breaks, if it breaks one."""
     if broken := rules.first_broken(checks, text):
         yield Finding(path, f"{quoted(text)} {broken.message}")
+
+
+def _omissions(spec: Spec) -> Iterator[Finding]:
+    """An error if the spec lacks what its mode needs."""
+    if spec.mode != "Exempt":
+        if not spec.annotations():
+            yield Finding(("spec",), SETS_NOTHING)
+    elif not spec.workloads and spec.namespace_selector.is_empty and spec.object_selector.is_empty:
+        yield Finding(("spec",), EXEMPTS_EVERYTHING)
 
 
 def _errors(spec: Spec) -> Iterator[Finding]:

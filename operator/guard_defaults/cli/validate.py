@@ -34,28 +34,23 @@ def main(arguments: argparse.Namespace) -> int:
         raise CannotRunError(policies.NONE_FOUND)
     errors = [_Item(e.file, e.line, "error", None, None, e.problem) for e in unreadable]
     warnings: list[_Item] = []
-    notes: list[_Item] = []
     for policy in checked:
         errors += _items(policy, "error", policy.errors)
         warnings += _items(policy, "warning", policy.warnings)
-        notes += _items(policy, "note", policy.notes)
 
     if arguments.output == "table":
-        for item in _in_file_order([*errors, *warnings, *notes]):
+        for item in _in_file_order([*errors, *warnings]):
             text = f"{item.field}: {item.message}" if item.field else item.message
             print_finding(item.severity, text, place=f"{item.file}:{item.line}")
         others = len(documents) - len(checked)
         output.say(
             f"{counted(len(checked), 'policy', 'policies')}: ",
             f"{counted(len(errors), 'error')}, {counted(len(warnings), 'warning')}",
-            f", {counted(len(notes), 'note')}" if notes else "",
             f" ({counted(others, 'other object')} not checked)" if others else "",
         )
     else:
-        # Notes have a list of their own, since a script may take any of `items` for a failure.
         result = {
             "items": [item._asdict() for item in _in_file_order([*errors, *warnings])],
-            "notes": [item._asdict() for item in _in_file_order(notes)],
             "summary": {"policies": len(checked), "errors": len(errors), "warnings": len(warnings)},
         }
         output.data(arguments.output, result)

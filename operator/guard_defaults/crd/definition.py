@@ -14,7 +14,7 @@ from guard_defaults.crd import schema_rules
 # The schema's revision, which is unrelated to Knative's Revisions. Raise it with every change to
 # the definition. The operator never applies a lower number over a higher one, so an old pod cannot
 # take away a new field in the middle of an upgrade.
-REVISION = 3
+REVISION = 4
 
 
 class Column(NamedTuple):
@@ -57,7 +57,7 @@ COLUMNS = [
         "Outdated",
         "integer",
         ".status.coverage.outdated",
-        "Workloads that change at their next deploy.",
+        "Workloads whose reachable Revisions lack the current values.",
     ),
     Column(
         "Violating",
@@ -137,8 +137,8 @@ def schema() -> Object:
     spec = _schema_of(Spec, "What the policy sets, where, and how strictly.")
     schema_rules.add_to(spec)
     return {
-        "description": "Default annotations for the templates of Knative Services and "
-        "Configurations. They reach a workload at its next deploy, and never cause one.",
+        "description": "Default annotations for Knative Services and Configurations. They reach a "
+        "workload at its next deploy or by `guard-defaults rollout`, and never cause a Revision.",
         "type": "object",
         "required": ["spec"],
         "properties": {

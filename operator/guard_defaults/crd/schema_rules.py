@@ -29,6 +29,7 @@ def add_to(spec: Object) -> None:
     _require_plural_fields(fields["requiredAPIs"]["items"]["items"])
     spec[_RULES] = [
         *_mode_rules(),
+        _exemption_says_for_whom(),
         *(_agrees_with_qpoptions(name, field) for name, field in GUARD_FIELDS.items()),
     ]
 
@@ -74,6 +75,29 @@ def _mode_rules() -> list[Object]:
             "fieldPath": ".keepDefaults",
         },
     ]
+
+
+def _exemption_says_for_whom() -> Object:
+    """A rule that an exemption is not for everything, unless the stored one already is.
+
+    A stored one is invalid and frees nothing. It must still take an edit that leaves it so. The API
+    server's own ratcheting would excuse only a spec that is wholly unchanged.
+    """
+
+    def exempts_everything(spec: str) -> str:
+        is_empty = [
+            f"{spec}.?{selector}.?{field}.orValue({nothing}).size() == 0"
+            for selector in ("namespaceSelector", "objectSelector")
+            for field, nothing in (("matchLabels", "{}"), ("matchExpressions", "[]"))
+        ]
+        return " && ".join([f"{spec}.mode == 'Exempt'", f"!has({spec}.workloads)", *is_empty])
+
+    was_so = f"oldSelf.hasValue() && {exempts_everything('oldSelf.value()')}"
+    return {
+        "rule": f"!({exempts_everything('self')}) || ({was_so})",
+        "message": validation.EXEMPTS_EVERYTHING,
+        "optionalOldSelf": True,
+    }
 
 
 def _on_string(checks: Iterable[rules.Rule]) -> list[Object]:

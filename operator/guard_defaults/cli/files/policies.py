@@ -31,8 +31,6 @@ class CheckedPolicy(NamedTuple):
     """None if there are errors."""
     errors: Sequence[Finding]
     warnings: Sequence[Finding]
-    notes: Sequence[Finding]
-    """Advice on which `validate --strict` does not fail."""
 
 
 def is_policy(document: Document) -> bool:
@@ -62,7 +60,7 @@ def check(documents: Iterable[Document]) -> Iterator[CheckedPolicy]:
             message = "is ignored, as a policy is cluster-wide; use spec.namespaceSelector"
             warnings.append(Finding(("metadata", "namespace"), message))
         spec = None if errors else result.spec
-        yield CheckedPolicy(document, name, spec, errors, warnings, result.notes)
+        yield CheckedPolicy(document, name, spec, errors, warnings)
 
 
 def specs(documents: Iterable[Document]) -> dict[str, Spec]:

@@ -82,8 +82,8 @@ def _inputs_from_files(
     if unchecked := [name for name, spec in specs.items() if spec.required_apis]:
         _warn(f"requiredAPIs was not checked; taken as active: {', '.join(unchecked)}")
     for policy in policies.check(policy_documents):
-        for note in policy.notes:
-            _warn(str(policy.document.error(note)))
+        for warning in policy.warnings:
+            _warn(str(policy.document.error(warning)))
 
     validated = [ValidatedPolicy.of_spec(name, spec) for name, spec in specs.items()]
     namespaces = find_namespaces([*policy_documents, *documents])
