@@ -1,0 +1,115 @@
+"""What a Revision's pods do, and how its Deployment and its own status then read."""
+
+import enum
+
+from tests.support.objects import conditions
+
+SERVING = "serving.knative.dev"
+# Knative keeps these annotations and labels of a Revision off its pods.
+_NOT_FOR_PODS = f"{SERVING}/routes", f"{SERVING}/routingState", "autoscaling.knative.dev/"
+
+
+class Pods(enum.Enum):
+    """What becomes of the pods that are made from a Revision as it is now.
+
+    With any but the first, the pods that ran before a change of the Revision go on serving.
+    """
+
+    RUN = enum.auto()
+    CRASH = enum.auto()
+    """Their queue-proxy exits. Nothing says so until the progress deadline."""
+    UNSCHEDULABLE = enum.auto()
+    REPLICA_FAILURE = enum.auto()
+    """A quota refuses them."""
+    DEADLINE_EXCEEDED = enum.auto()
+    """They have failed for as long as the progress deadline."""
+
+
+def deployment_for(revision, replicas):
+    """The Deployment's labels, annotations and spec."""
+    metadata = revision["metadata"]
+    labels, annotations = (
+        {k: v for k, v in metadata.get(field, {}).items() if not k.startswith(_NOT_FOR_PODS)}
+        for field in ("labels", "annotations")
+    )
+    selector = {f"{SERVING}/revisionUID": metadata["uid"]}
+    labels |= selector | {f"{SERVING}/revision": metadata["name"]}
+    pod = {"containers": [{"name": "user-container", "image": _image(revision)}]}
+    spec = {
+        "replicas": replicas,
+        "selector": {"matchLabels": selector},
+        "progressDeadlineSeconds": 600,
+        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0}},
+        "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
+    }
+    return {"labels": labels, "annotations": annotations}, spec
+
+
+def deployment_status(deployment, pods):
+    """What Kubernetes' Deployment controller would report."""
+    wanted = deployment["spec"]["replicas"]
+    found = [_condition("Progressing", "True", "NewReplicaSetAvailable")]
+    if pods is Pods.RUN or not wanted:
+        total = updated = available = wanted
+    else:
+        available = deployment.get("status", {}).get("availableReplicas", 0)
+        updated = 0 if pods is Pods.REPLICA_FAILURE else 1
+        total = available + updated
+        found = [_condition("Progressing", "True", "ReplicaSetUpdated")]
+        if pods is Pods.REPLICA_FAILURE:
+            found.append(_condition("ReplicaFailure", "True", "FailedCreate", "exceeded quota"))
+        if pods is Pods.DEADLINE_EXCEEDED:
+            message = "ReplicaSet has timed out progressing."
+            found = [_condition("Progressing", "False", "ProgressDeadlineExceeded", message)]
+    counts = {
+        "replicas": total,
+        "updatedReplicas": updated,
+        "readyReplicas": available,
+        "availableReplicas": available,
+        "unavailableReplicas": total - available,
+    }
+    status = {"observedGeneration": deployment["metadata"]["generation"], "conditions": found}
+    return status | {name: count for name, count in counts.items() if count}
+
+
+def revision_status(revision, deployment, pods, readiness):
+    """What Knative would report. `readiness` overrides it, unless it is "True"."""
+    wanted = deployment["spec"]["replicas"]
+    available = deployment["status"].get("availableReplicas", 0)
+    reported = conditions(deployment)
+    resources = healthy = {"status": "True"}
+    if readiness == "False":
+        message = f"{revision['metadata']['name']} exited"
+        healthy = {"status": "False", "reason": "ExitCode1", "message": message}
+    elif readiness == "Unknown":
+        resources = {"status": "Unknown", "reason": "Deploying"}
+    elif "ReplicaFailure" in reported or reported["Progressing"]["status"] == "False":
+        cause = reported.get("ReplicaFailure") or reported["Progressing"]
+        resources = {"status": "False", "reason": cause["reason"], "message": cause["message"]}
+    elif wanted and not available and pods is Pods.UNSCHEDULABLE:
+        resources = {"status": "False", "reason": "Unschedulable", "message": "no node has room"}
+    elif wanted and not available:
+        resources = {"status": "Unknown", "reason": "Deploying"}
+    ready = resources if healthy["status"] == "True" else healthy
+    active = {"status": "True"} if wanted else {"status": "False", "reason": "NoTraffic"}
+    states = {"ContainerHealthy": healthy, "Ready": ready, "ResourcesAvailable": resources}
+    found = [{"type": "Active", "severity": "Info"} | active]
+    found += [{"type": kind} | state for kind, state in states.items()]
+    image = _image(revision)
+    digest = image if "@" in image else f"{image.partition(':')[0]}@sha256:{'0' * 64}"
+    return {
+        "observedGeneration": revision["metadata"]["generation"],
+        "conditions": found,
+        "containerStatuses": [{"name": "user-container", "imageDigest": digest}],
+        "desiredReplicas": wanted,
+        "actualReplicas": available,
+    }
+
+
+def _image(revision):
+    return revision["spec"]["containers"][0]["image"]
+
+
+def _condition(kind, status, reason, message=None):
+    condition = {"type": kind, "status": status, "reason": reason}
+    return condition | ({"message": message} if message else {})
