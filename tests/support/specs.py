@@ -32,7 +32,11 @@ INVALID = [
 EXAMPLES = sorted((ROOT / "manifests/examples").glob("*.yaml"))
 
 VALID = {
-    "an exemption that keeps defaults": {"mode": "Exempt", "keepDefaults": True, "workloads": ["a/b"]},
+    "an exemption that keeps defaults": {
+        "mode": "Exempt",
+        "keepDefaults": True,
+        "workloads": ["a/b"],
+    },
     "false in any mode": {"guard": {"enabled": True}, "strict": False, "keepDefaults": False},
     "false and empty are values": {"guard": {"monitorPod": False, "url": ""}},
     "an empty annotation": {"templateAnnotations": {"a": ""}},

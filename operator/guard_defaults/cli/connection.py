@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from guard_defaults.api.errors import CannotRunError
+from guard_defaults.cli import forbidden
 from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.connection.credentials import Source
 
@@ -36,4 +37,4 @@ def run(arguments: argparse.Namespace, work: Callable[[Cluster], Awaitable[_T]])
     try:
         return asyncio.run(connect_and_work())
     except ApiError as error:
-        raise CannotRunError(str(error)) from error
+        raise CannotRunError(forbidden.explain(error)) from error
