@@ -37,9 +37,8 @@ def page():
     lines = [
         "# Chart values",
         "",
-        "Helm refuses a value that is not listed here, or that has the wrong type. The",
-        "[reference](reference.md) lists the fields of `defaults`, which are checked too. As a",
-        "subchart, the chart also accepts `enabled` and `global`, and reads neither.",
+        "Helm refuses any other value, apart from a subchart's `enabled` and `global`. The",
+        "[reference](reference.md) lists the fields of `defaults`.",
         "",
         "| Value | Default | Description |",
         "|---|---|---|",

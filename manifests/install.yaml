@@ -301,6 +301,11 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.namespace
+            - name: GUARD_DEFAULTS_MEMORY_LIMIT
+              valueFrom:
+                resourceFieldRef:
+                  resource: limits.memory
+                  divisor: "1"
           ports:
             - name: webhook
               containerPort: 9443
@@ -348,3 +353,36 @@ spec:
           emptyDir:
             medium: Memory
             sizeLimit: 16Mi
+---
+# Without this, the operator shares the priority level workload-low with every tenant's
+# ServiceAccounts, and one busy tenant can have the API server throttle it.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: guard-defaults
+  labels:
+    app.kubernetes.io/instance: guard-defaults
+    app.kubernetes.io/name: guard-defaults
+    app.kubernetes.io/version: 0.4.0
+spec:
+  priorityLevelConfiguration:
+    name: workload-high
+  # Kubernetes' own schema for ServiceAccounts has 9000, and the lower number wins.
+  matchingPrecedence: 1000
+  distinguisherMethod:
+    type: ByUser
+  rules:
+    - subjects:
+        - kind: ServiceAccount
+          serviceAccount:
+            name: guard-defaults
+            namespace: "guard-defaults"
+      resourceRules:
+        - verbs: ["*"]
+          apiGroups: ["*"]
+          resources: ["*"]
+          clusterScope: true
+          namespaces: ["*"]
+      nonResourceRules:
+        - verbs: ["*"]
+          nonResourceURLs: ["*"]

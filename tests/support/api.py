@@ -14,7 +14,7 @@ _GROUPS = {
     ),
     "apiextensions.k8s.io/v1": "CustomResourceDefinition",
     "coordination.k8s.io/v1": "Lease",
-    "apps/v1": "Deployment",
+    "apps/v1": "Deployment ReplicaSet",
     "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding",
 }
 _VERSIONS = {kind: version for version, kinds in _GROUPS.items() for kind in kinds.split()}

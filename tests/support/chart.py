@@ -20,23 +20,23 @@ from tests.support.forwarder import Forwarder
 from tests.support.objects import CONFIGURATION_NAME
 from tests.support.waiting import eventually
 
+GARBAGE_COLLECTOR = "garbage-collector-controller"
 CRD = ref("CustomResourceDefinition", names.CRD)
 CONFIGURATIONS = [
     ref(f"{phase}WebhookConfiguration", CONFIGURATION_NAME) for phase in ("Mutating", "Validating")
 ]
-LAYER = [ref(f"ValidatingAdmission{kind}", NAME) for kind in ("Policy", "PolicyBinding")]
 
 
 class Pod(Operator):
-    """The stored Deployment's container, with its args, its env and its ServiceAccount's token.
+    """A Deployment's container, with its args, its env and its ServiceAccount's token.
 
     Only the address and the ports differ, since the pods all share one host.
     """
 
-    def __init__(self, sandbox, namespace=NAME, env=None):
-        deployment = sandbox.api.get(ref("Deployment", NAME, namespace))
-        account = deployment["spec"]["template"]["spec"]["serviceAccountName"]
-        token = sandbox.kubectl("create", "token", account, "--namespace", namespace).strip()
+    def __init__(self, sandbox, deployment, env=None):
+        name = deployment["spec"]["template"]["spec"]["serviceAccountName"]
+        accounts = f"/api/v1/namespaces/{deployment['metadata']['namespace']}/serviceaccounts"
+        token = sandbox.client().call("POST", f"{accounts}/{name}/token", {})["status"]["token"]
         kubeconfig = sandbox.write_kubeconfig(f"pod-{secrets.token_hex(4)}", {"token": token})
         args, given = command_of(deployment)
         super().__init__(sandbox, args, given | {"KUBECONFIG": str(kubeconfig)} | (env or {}))
@@ -79,28 +79,36 @@ class Release:
     def upgrade(self, *flags, chart=CHART):
         return self._helm("upgrade", NAME, chart, *self._values, *flags)
 
-    def roll_back(self, revision):
-        return self._helm("rollback", NAME, str(revision))
-
     def uninstall(self):
         return self._helm("uninstall", NAME)
 
     def start_pods(self, count=1, env=None):
         """More replicas, once they are ready and behind the Service. `env` stands for the image."""
+        deployment = self.sandbox.api.get(ref("Deployment", NAME, self.namespace))
+        started = [self.add(Pod(self.sandbox, deployment, env)) for _ in range(count)]
+        for pod in started:
+            pod.wait_until_ready()
+        eventually(lambda: all(map(self.serves, started)))
+        return started
+
+    def add(self, pod):
+        """Put a pod behind the Service."""
+        self.connect()
+        self.pods.append(pod)
+        return pod
+
+    def serves(self, pod):
+        return bool(pod and self._proxy and pod.webhook_port in self._proxy.endpoints)
+
+    def connect(self):
         if self._proxy is None:
-            spec = self.sandbox.api.get(ref("Service", NAME, self.namespace, "v1"))["spec"]
+            spec = self.sandbox.client().get(ref("Service", NAME, self.namespace, "v1"))["spec"]
             (port,) = (each["port"] for each in spec["ports"] if each["targetPort"] == "webhook")
             self._proxy = self._stack.enter_context(Forwarder(spec["clusterIP"], port))
             self._proxy.replicas = self.pods
-        started = [Pod(self.sandbox, self.namespace, env) for _ in range(count)]
-        self.pods += started
-        for pod in started:
-            pod.wait_until_ready()
-        eventually(lambda: all(pod.webhook_port in self._proxy.endpoints for pod in started))
-        return started
 
     def disconnect(self):
-        """Keep the API server from the pods, as a firewall would, until the next `start_pods`."""
+        """Keep the API server from the pods, as a firewall would, until `connect` or a new pod."""
         self._stack.close()
         self._proxy = None
 
@@ -128,7 +136,7 @@ class Release:
 def remove_everything(sandbox):
     """Leave nothing of ours in the cluster, not even the CRD."""
     sandbox.helm(4, "uninstall", NAME, "--namespace", NAME, "--ignore-not-found")
-    for obj in [*Release(sandbox).created, *LAYER, CRD]:
+    for obj in [*Release(sandbox).created, CRD]:
         if sandbox.api.find(obj):
             sandbox.api.delete(obj)
     eventually(lambda: sandbox.api.find(CRD) is None)
@@ -136,11 +144,14 @@ def remove_everything(sandbox):
 
 def collect_garbage(sandbox, *other_controllers):
     """Start Kubernetes' garbage collector, and no other controller unless it is named."""
-    controllers = ",".join(["garbage-collector-controller", *other_controllers])
+    return start_controllers(sandbox, GARBAGE_COLLECTOR, *other_controllers)
+
+
+def start_controllers(sandbox, *controllers):
     command = [
         sandbox.bin / "kube-controller-manager",
         f"--kubeconfig={sandbox.kubeconfig}",
-        f"--controllers={controllers}",
+        f"--controllers={','.join(controllers)}",
         "--leader-elect=false",
         f"--bind-address={LOOPBACK}",
         "--secure-port=0",

@@ -49,12 +49,12 @@ def commands(page, heading, block=0):
     return re.findall(r"^```sh\n(.*?)^```", section, re.MULTILINE | re.DOTALL)[block]
 
 
-def run(sandbox, script, helm=4):
-    """Run a script from the top of the checkout, with the sandbox's kubectl and this Helm."""
+def run(sandbox, script, helm=4, checkout=ROOT):
+    """Run a script from the top of a checkout, with the sandbox's kubectl and this Helm."""
     ours = sysconfig.get_path("scripts")
     folders = [ours, sandbox.bin, binaries.helm(HELM[helm]).parent, os.environ["PATH"]]
     env = {"PATH": os.pathsep.join(map(str, folders)), "HOME": str(sandbox.folder)}
-    result = sandbox.run("sh", "-ec", script, env=env, cwd=ROOT)
+    result = sandbox.run("sh", "-ec", script, env=env, cwd=checkout)
     assert result.returncode == 0, (script, result.stdout, result.stderr)
     return result
 

@@ -12,6 +12,7 @@ defaults:
 excludedNamespaces: [legacy, "123"]
 knative: {namespace: serving, controllerUser: "system:serviceaccount:serving:other"}
 webhook: {failurePolicy: Ignore, timeoutSeconds: 5, port: 10260, servicePort: 8443}
+flowSchema: {enabled: true}
 policyReports: {enabled: true}
 guardianReaders: {namespaces: [default], allNamespaces: true}
 viewers: {groups: [developers]}

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import yaml
+from kubernetes.utils import parse_quantity
 
 from hack.chart import container
 
@@ -18,7 +19,12 @@ def command_of(deployment):
         return re.sub(r"\$\$|\$\((\w+)\)", lambda m: env.get(m[1], m[0]) if m[1] else "$", text)
 
     for variable in container(deployment)["env"]:
-        if source := variable.get("valueFrom"):
+        source = variable.get("valueFrom", {})
+        if "resourceFieldRef" in source:
+            assert source["resourceFieldRef"] == {"resource": "limits.memory", "divisor": "1"}
+            limit = container(deployment)["resources"]["limits"]["memory"]
+            env[variable["name"]] = str(parse_quantity(limit))
+        elif source:
             assert source["fieldRef"]["fieldPath"] == "metadata.namespace"
             env[variable["name"]] = deployment["metadata"]["namespace"]
         else:

@@ -9,7 +9,7 @@ COMMITS = {"0.1.0": "99d12d6", "0.2.0": "08e85a9", "0.3.0": "98781c4"}
 
 def unpack(version, folder):
     """A release's chart, and the environment in which a pod runs that release's operator."""
-    commit, wanted = COMMITS[version], ("operator", "manifests/chart")
+    commit, wanted = COMMITS[version], ("operator", "manifests")
     archive = subprocess.run(["git", "-C", ROOT, "archive", commit, *wanted], capture_output=True)
     assert archive.returncode == 0, (
         f"this test upgrades from commit {commit}, which is not here; get it with "

@@ -62,14 +62,15 @@ def test_every_run_of_either_helm_renders_the_same(values):
 
 def test_the_default_release_holds_no_policy_and_nothing_that_the_operator_writes():
     assert {obj["kind"] for obj in render().values()} == {
-        *("Deployment", "Service", "PodDisruptionBudget", "ServiceAccount"),
+        *("Deployment", "Service", "PodDisruptionBudget", "ServiceAccount", "FlowSchema"),
         *("ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"),
     }
 
 
 def test_the_default_values_are_the_operators_own_defaults(options):
     own = Options.of(build_parser().parse_args(["run"]), "elsewhere")
-    assert options(namespace="elsewhere") == dataclasses.replace(own, owner_cluster_role=NAME)
+    from_the_pod = {"owner_cluster_role": NAME, "memory_limit": 256 * 2**20}
+    assert options(namespace="elsewhere") == dataclasses.replace(own, **from_the_pod)
 
 
 def test_values_reach_the_operator(options):
@@ -90,6 +91,7 @@ def test_values_reach_the_operator(options):
             "shutdown_delay": 9,
             "ca_lifetime": 3600,
             "policy_reports": True,
+            "memory_limit": 2**30,
         }.items()
     )
 
@@ -100,7 +102,8 @@ def test_every_value_changes_the_release(value):
     values = parent = copy.deepcopy(EVERY_OPTION)
     for group in groups:
         parent = parent[group]
-    others = {"podDisruptionBudget.enabled": False, "image.repository": REPOSITORY}
+    others = {"podDisruptionBudget.enabled": False, "flowSchema.enabled": False}
+    others["image.repository"] = REPOSITORY
     parent[name] = others.get(value.path, value.default)
     assert render(values) != render(EVERY_OPTION)
 
