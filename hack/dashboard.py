@@ -39,13 +39,6 @@ _ROWS = [
             f"Exempt ones count too. {_RUNS_NOT_BLOCKS}",
         ),
         Panel("Ready replicas", "sum(guard_defaults_ready) or vector(0)"),
-        Panel(
-            "Outage-safe",
-            "max(guard_defaults_outage_safe and guard_defaults_leader == 1) or "
-            "last_over_time(max(guard_defaults_outage_safe and guard_defaults_leader == 1)[1d:1m])",
-            unit="bool_yes_no",
-            description="Whether the API server's own policies stand in while no replica runs.",
-        ),
     ),
     (
         "timeseries",
@@ -60,23 +53,17 @@ _ROWS = [
             "Unguarded, by reason",
             "max by (reason) (guard_defaults_unguarded_workloads) > 0",
             "{{reason}}",
-        ),
-        Panel(
-            "Unguarded, by namespace",
-            # A scrape that has a namespace label of its own renames ours.
-            "topk(10, max by (namespace) (label_replace("
-            "guard_defaults_namespace_unguarded_workloads, "
-            '"namespace", "$1", "exported_namespace", "(.+)")))',
-            "{{namespace}}",
+            description="`guard-defaults report -A` names the workloads and their namespaces.",
         ),
     ),
     (
         "timeseries",
         8,
         Panel(
-            "Templates, by policy",
+            "Workloads, by policy",
             "max by (policy, state) (guard_defaults_policy_workloads) > 0",
             "{{policy}}: {{state}}",
+            description='Policies for a part of the cluster are summed as "(others)".',
         ),
         Panel(
             "Conditions that are not True",
@@ -85,9 +72,9 @@ _ROWS = [
             description="0 is False, and -1 is Unknown.",
         ),
         Panel(
-            "Time left of exemptions",
-            "max by (policy) (guard_defaults_policy_expiry_timestamp_seconds) - time() > 0",
-            "{{policy}}",
+            "Time until the next exemption expires",
+            "min(guard_defaults_policy_expiry_timestamp_seconds) - time() > 0",
+            "time left",
             "s",
         ),
     ),

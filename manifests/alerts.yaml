@@ -1,6 +1,7 @@
 # Example alerts, for the Prometheus Operator. Add the labels that your Prometheus selects rules by.
 # Without that operator, what is under `spec` is a plain rules file.
 # Each `runbook` is a section of the manual, which comes with the source.
+# Only a policy for the whole cluster is named in the metrics. The rest share the name "(others)".
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -10,24 +11,17 @@ spec:
   groups:
     - name: guard-defaults
       rules:
-        # With every replica gone, nothing reports whether the native layer holds, so this goes by
-        # what a leader last reported within the past day.
         - alert: GuardDefaultsDown
-          expr: >-
-            absent(guard_defaults_ready == 1)
-            unless last_over_time(
-            max(guard_defaults_outage_safe and guard_defaults_leader == 1)[1d:1m]) == 1
+          expr: absent(guard_defaults_ready == 1)
           for: 2m
           labels:
             severity: critical
           annotations:
             runbook: docs/outages.md#find-the-cause
-            summary: No replica is ready, so Knative deploys are refused or get no defaults.
+            summary: No replica is ready, so Knative deploys that need a decision are refused.
             description: A pod's /readyz says why it is not ready.
         - alert: GuardDefaultsUnreachable
-          expr: >-
-            max(guard_defaults_policy_condition{condition="WebhooksReady"}) < 1
-            unless max(guard_defaults_outage_safe) == 1
+          expr: max(guard_defaults_policy_condition{condition="WebhooksReady"}) < 1
           for: 2m
           labels:
             severity: critical
@@ -35,33 +29,6 @@ spec:
             runbook: docs/troubleshooting.md#webhooksready
             summary: The API server does not reach the webhooks, or they are paused.
             description: See WebhooksReady in `kubectl describe guarddefaults`.
-        - alert: GuardDefaultsNativeLayerOnly
-          expr: >-
-            (absent(guard_defaults_ready == 1)
-            or max(guard_defaults_policy_condition{condition="WebhooksReady"}) < 1)
-            and last_over_time(
-            max(guard_defaults_outage_safe and guard_defaults_leader == 1)[1d:1m]) == 1
-          for: 5m
-          labels:
-            severity: warning
-          annotations:
-            runbook: docs/outages.md#with-no-replica-running
-            summary: No replica answers, and the API server's own policies decide deploys.
-            description: >-
-              Deploys that have their defaults pass, and Enforce holds. A changed policy waits for
-              a replica, and so may a Service that lacks a default. See the pods' /readyz.
-        - alert: GuardDefaultsNotOutageSafe
-          expr: >-
-            max by (policy) (guard_defaults_policy_condition{condition="OutageSafe"}) < 1
-            and on (policy) guard_defaults_policy_condition{condition="Ready"} == 1
-            and on () min(guard_defaults_native_policies_enabled) == 1
-          for: 15m
-          labels:
-            severity: warning
-          annotations:
-            runbook: docs/troubleshooting.md#outagesafe
-            summary: Native policies are on, but would not carry {{ $labels.policy }} through an outage.
-            description: See OutageSafe in `kubectl describe guarddefaults {{ $labels.policy }}`.
         - alert: GuardDefaultsNoLeader
           expr: max(guard_defaults_leader) == 0
           for: 5m
@@ -110,27 +77,25 @@ spec:
             summary: Something keeps changing the webhook configurations, and they keep being repaired.
             description: The managedFields of zz-guard-defaults, or the audit log, name the writer.
         - alert: GuardDefaultsPolicyNotReady
-          expr: >-
-            max by (policy) (guard_defaults_policy_condition{condition="Ready"}) < 1
-            unless on (policy) guard_defaults_policy_expiry_timestamp_seconds <= time()
+          expr: max by (policy) (guard_defaults_policy_condition{condition="Ready"}) < 1
           for: 15m
           labels:
             severity: warning
           annotations:
             runbook: docs/troubleshooting.md#ready
             summary: The policy {{ $labels.policy }} is not in effect.
-            description: See `kubectl describe guarddefaults {{ $labels.policy }}`.
+            description: Find it with `kubectl get guarddefaults`, and describe it.
         - alert: GuardDefaultsExemptionExpiring
-          expr: >-
-            max by (policy) (guard_defaults_policy_expiry_timestamp_seconds) - time()
-            > 0 < 7 * 86400
+          expr: min(guard_defaults_policy_expiry_timestamp_seconds) - time() > 0 < 7 * 86400
           for: 5m
           labels:
             severity: warning
           annotations:
             runbook: docs/enforce.md#exceptions
-            summary: The exemption {{ $labels.policy }} expires in {{ $value | humanizeDuration }}.
-            description: Its workloads then fall under the other policies. Fix them, or move spec.expires.
+            summary: An exemption expires in {{ $value | humanizeDuration }}.
+            description: >-
+              `kubectl get guarddefaults -o wide` shows which. Its workloads then fall under the
+              other policies. Fix them, or move spec.expires.
         - alert: GuardDefaultsPrerequisitesUnmet
           expr: max by (policy) (guard_defaults_policy_condition{condition="PrerequisitesMet"}) == 0
           for: 15m
@@ -139,7 +104,7 @@ spec:
           annotations:
             runbook: docs/troubleshooting.md#prerequisitesmet
             summary: Knative is not set up to run what the policy {{ $labels.policy }} activates.
-            description: See `kubectl describe guarddefaults {{ $labels.policy }}`.
+            description: Find it with `kubectl get guarddefaults`, and describe it.
         - alert: GuardDefaultsWorkloadsViolating
           expr: max by (policy) (guard_defaults_policy_workloads{state="violating"}) > 0
           for: 1h
@@ -148,7 +113,7 @@ spec:
           annotations:
             runbook: docs/troubleshooting.md#coverage
             summary: "{{ $value }} workloads contradict the policy {{ $labels.policy }}."
-            description: The policy's status.coverage.sample names some of them.
+            description: "`guard-defaults report -A` names them."
         # The reasons that are left out are someone's choice.
         - alert: GuardDefaultsWorkloadsUnguarded
           expr: >-
@@ -164,16 +129,14 @@ spec:
               `guard-defaults report -A --unguarded` names them. On the other workloads Guard runs,
               which does not mean that it blocks: the same command without the flag tells.
         - alert: GuardDefaultsCountsStale
-          expr: >-
-            max by (policy) (guard_defaults_policy_condition{condition="Counted"}) < 1
-            and on (policy) guard_defaults_policy_condition{condition="Ready"} == 1
+          expr: min(guard_defaults_policy_condition{condition="Counted"}) < 1
           for: 15m
           labels:
             severity: warning
           annotations:
             runbook: docs/troubleshooting.md#counted
-            summary: The counts of the policy {{ $labels.policy }} are stale, so other alerts may be too.
-            description: See Counted in `kubectl describe guarddefaults {{ $labels.policy }}`.
+            summary: The counts of workloads are stale or missing, so other alerts may not fire.
+            description: See Counted in `kubectl describe guarddefaults`.
         - alert: GuardDefaultsReportingFailing
           expr: sum by (loop) (increase(guard_defaults_reporting_errors_total[10m])) > 0
           for: 15m

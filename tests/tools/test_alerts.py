@@ -11,7 +11,7 @@ from tests.support.prometheus import ALERTS, RULES, Prometheus
 
 NOW = int(time.time())
 DAY = 86400
-EXPIRY = 'policy_expiry_timestamp_seconds{policy="a"}'
+EXPIRY = 'policy_expiry_timestamp_seconds{policy="(others)"}'
 
 
 def condition(kind):
@@ -23,11 +23,9 @@ def unguarded(*reasons):
 
 
 WELL = {
-    **dict.fromkeys(["ready", "leader", "outage_safe", "native_policies_enabled"], 1),
-    **{condition(kind): 1 for kind in ("Ready", "WebhooksReady", "OutageSafe", "Counted")},
+    **dict.fromkeys(["ready", "leader"], 1),
+    **{condition(kind): 1 for kind in ("Ready", "WebhooksReady", "Counted")},
 }
-UNSAFE = WELL | {"outage_safe": 0, condition("OutageSafe"): 0}
-OFF = UNSAFE | {"native_policies_enabled": 0}
 NOT_READY = {condition("Ready"): 0}
 CUT_OFF = {condition("WebhooksReady"): 0}
 ERRORS = 'reporting_errors_total{loop="counting"}'
@@ -36,23 +34,15 @@ REPORTS = "policy_report_write_failures_total"
 # The alerts that fire, and the metrics by how many minutes ago they were scraped.
 SITUATIONS = {
     "all is well": ("", {0: WELL}),
-    "the native layer is off": ("", {0: OFF}),
-    "it is on and does not hold": ("NotOutageSafe", {0: UNSAFE}),
     "no replica was ever seen": ("Down", {}),
-    "the replicas are gone, without the layer": ("Down", {20: OFF}),
-    "the replicas are gone, with the layer": ("NativeLayerOnly", {20: WELL}),
-    "the layer was switched off before that": ("Down", {30: WELL, 20: OFF}),
-    "the layer was switched on before that": ("NativeLayerOnly", {30: OFF, 20: WELL}),
-    "a follower was the last to go": ("NativeLayerOnly", {30: WELL, 20: UNSAFE | {"leader": 0}}),
-    "no replica is ready, with the layer": ("NativeLayerOnly", {2: WELL | {"ready": 0}}),
-    "cut off, without the layer": ("Unreachable", {2: OFF | CUT_OFF}),
-    "cut off, with the layer": ("NativeLayerOnly", {2: WELL | CUT_OFF}),
+    "the replicas are gone": ("Down", {20: WELL}),
+    "no replica is ready": ("Down", {2: WELL | {"ready": 0}}),
+    "the API server does not reach them": ("Unreachable", {2: WELL | CUT_OFF}),
     "unguarded by choice": ("", {0: WELL | unguarded("exempt", "opted-out", "excluded")}),
     "unguarded by accident": ("WorkloadsUnguarded", {0: WELL | unguarded("no-token")}),
     "an exemption has eight days": ("", {0: WELL | {EXPIRY: NOW + 8 * DAY}}),
     "an exemption has six days": ("ExemptionExpiring", {0: WELL | {EXPIRY: NOW + 6 * DAY}}),
-    "an exemption has expired": ("", {0: UNSAFE | NOT_READY | {EXPIRY: NOW - 1}}),
-    "an exemption is invalid": ("PolicyNotReady", {0: WELL | NOT_READY | {EXPIRY: NOW + 8 * DAY}}),
+    "a policy is invalid": ("PolicyNotReady", {0: WELL | NOT_READY}),
     "counts are stale": ("CountsStale", {0: WELL | {condition("Counted"): 0}}),
     "reporting fails": ("ReportingFailing", {2: {ERRORS: 1}, 0: WELL | {ERRORS: 2}}),
     "reports are not written": ("PolicyReportsFailing", {2: {REPORTS: 1}, 0: WELL | {REPORTS: 2}}),
@@ -90,6 +80,13 @@ def test_only_the_fitting_alert_fires(prometheus, situation):
         if prometheus.query(query.replace("guard_defaults_", prefix(situation)), time=NOW)
     ]
     assert firing == SITUATIONS[situation][0].split()
+
+
+def test_the_alerts_and_the_dashboard_read_only_metrics_that_the_manual_lists():
+    listed = set(re.findall(r"guard_defaults_\w+", (ROOT / "docs/monitoring.md").read_text()))
+    for file in ("alerts.yaml", "dashboard.json"):
+        read = re.findall(r"guard_defaults_\w+", (ROOT / "manifests" / file).read_text())
+        assert {name.removesuffix("_bucket") for name in read} <= listed
 
 
 @pytest.mark.parametrize("rule", RULES["groups"][0]["rules"], ids=lambda rule: rule["alert"])

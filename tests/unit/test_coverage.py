@@ -1,7 +1,7 @@
 """The sums, metrics and PolicyReports that the leader makes of the workloads' results."""
 
 from guard_defaults.controller.coverage import reports
-from guard_defaults.controller.coverage.metrics import MAX_NAMESPACES, ProtectionMetrics
+from guard_defaults.controller.coverage.metrics import ProtectionMetrics
 from guard_defaults.controller.coverage.tally import Tally, WorkloadResult, coverage_of
 from guard_defaults.coverage.protection import Protection
 
@@ -22,17 +22,17 @@ def test_the_sample_is_refilled_when_a_named_workload_is_mended():
     assert coverage["sample"] == {"unguarded": [f"shop/{number:02}" for number in range(1, 11)]}
 
 
-def test_the_metrics_count_a_workload_once_and_name_only_the_worst_namespaces():
+def test_the_metrics_count_a_workload_once_and_name_no_namespace():
     tally = Tally()
     for number in range(150):
         tally.put(f"team-{number}/a", EXEMPT)
     tally.put("team-149/b", BEHIND)
-    _, reasons, namespaces = (
-        {label: sample.value for sample in family.samples for label in sample.labels.values()}
+    assert [
+        (*sample.labels.values(), sample.value)
         for family in ProtectionMetrics(lambda: tally).collect()
-    )
-    assert {reason: n for reason, n in reasons.items() if n} == {"exempt": 150, "old-revision": 1}
-    assert (len(namespaces), namespaces["team-149"]) == (MAX_NAMESPACES, 2)
+        for sample in family.samples
+        if sample.value
+    ] == [("partly", 1), ("unguarded", 150), ("exempt", 150), ("old-revision", 1)]
 
 
 async def test_a_policy_report_counts_everything_and_holds_the_worst():

@@ -124,11 +124,7 @@ def count(tally, index, keys):
         workload = index.workload(kind, key)
         result = workload and result_of(workload, ASSESSOR, INPUTS, ["cluster"])
         tally.put(display_name(kind, key), result)
-    return (
-        tally.groups,
-        tally.unguarded_by_namespace,
-        coverage_of(tally.by_policy()["cluster"], True),
-    )
+    return tally.groups, coverage_of(tally.by_policy()["cluster"], True)
 
 
 DEFAULTED = annotations(writes.default(ASSESSOR.resolve("default", {}, "a"), A, None).object)

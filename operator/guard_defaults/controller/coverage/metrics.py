@@ -1,4 +1,7 @@
-"""The leader's metrics of how many workloads Security-Guard runs in front of."""
+"""The leader's metrics of how many workloads Security-Guard runs in front of.
+
+Whoever reaches the port can read these, so they name no namespace and no workload.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -8,8 +11,6 @@ from prometheus_client.registry import Collector
 
 from guard_defaults.controller.coverage.tally import Tally
 from guard_defaults.coverage.protection import LEVELS, REASONS
-
-MAX_NAMESPACES = 100
 
 
 class ProtectionMetrics(Collector):
@@ -40,13 +41,6 @@ class ProtectionMetrics(Collector):
             "reason. Where Guard does run, it may not block.",
             "reason",
             by_reason,
-        )
-        yield _gauge(
-            "namespace_unguarded_workloads",
-            "Workloads with a reachable Revision on which Guard does not run, in the "
-            f"{MAX_NAMESPACES} namespaces that have the most.",
-            "namespace",
-            dict(tally.unguarded_by_namespace.most_common(MAX_NAMESPACES)),
         )
 
 

@@ -6,7 +6,7 @@ A workload is known here by its display name, which is what `status.coverage.sam
 
 import bisect
 import heapq
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Container
 from itertools import islice
 from typing import NamedTuple
@@ -86,8 +86,6 @@ class Tally:
         self.groups: dict[WorkloadResult, Group] = {}
         self.namespaces: dict[str, dict[str, Group]] = {}
         """Each workload's group, by namespace and display name."""
-        self.unguarded_by_namespace: Counter[str] = Counter()
-        """How many workloads are unguarded or only partly guarded. It holds no zeros."""
 
     def put(self, name: str, result: WorkloadResult | None) -> bool:
         """Set a workload's result, or remove it with None. Returns whether anything changed."""
@@ -99,19 +97,15 @@ class Tally:
         if old_group:
             # Go on with the stored string, which the informers share, and not with an equal copy.
             name = old_group.names.pop(bisect.bisect_left(old_group.names, name))
-            self.unguarded_by_namespace[namespace] -= old_group.result.protection.has_gap
             if not old_group.names:
                 del self.groups[old_group.result]
         if result:
             group = workloads[name] = self.groups.setdefault(result, Group(result, []))
             bisect.insort(group.names, name)
-            self.unguarded_by_namespace[namespace] += result.protection.has_gap
         else:
             del workloads[name]
         if not workloads:
             del self.namespaces[namespace]
-        if not self.unguarded_by_namespace[namespace]:
-            del self.unguarded_by_namespace[namespace]
         return True
 
     def by_policy(self) -> defaultdict[str, GroupsByField]:
