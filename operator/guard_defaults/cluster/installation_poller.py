@@ -28,16 +28,18 @@ from guard_defaults.coverage.installation import (
 from guard_defaults.coverage.prerequisites import lacks_endpoint
 
 DIAL_SECONDS = 2
-_POLL_SECONDS = 5
+# A poll makes six requests.
+_POLL_SECONDS = 30
 
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTIFICATE-----", re.A)
 _SERVICE_SEARCH_DOMAIN = re.compile(r"^search\s(?:.*?\s)?svc\.(\S+)", re.M)
 
 
 class InstallationPoller:
-    """Reads the installation every few seconds. It polls, since a handshake cannot be watched."""
+    """Reads the installation from time to time. It polls, since a handshake cannot be watched."""
 
-    def __init__(self, cluster: Cluster, namespace: str) -> None:
+    def __init__(self, cluster: Cluster, namespace: str, *triggers: Trigger) -> None:
+        """Each of the triggers starts a poll at once."""
         self.current: Installation | None = None
         """None until the first read."""
         self.no_endpoint_since: datetime | None = None
@@ -45,12 +47,12 @@ class InstallationPoller:
         self.changed = Trigger()
         self._cluster = cluster
         self._namespace = namespace
+        self._triggers = triggers
         self._cluster_domain = cluster_domain(Path("/etc/resolv.conf"))
 
     async def run(self) -> NoReturn:
-        await reconcile_loop(
-            "reading Knative's set-up", self._poll, every=_POLL_SECONDS, contained=True
-        )
+        name = "reading Knative's set-up"
+        await reconcile_loop(name, self._poll, *self._triggers, every=_POLL_SECONDS, contained=True)
 
     async def _poll(self) -> None:
         previous = self.current
