@@ -4,8 +4,7 @@ import pytest
 
 from tests.support.api import Refused, ref
 from tests.support.forwarder import Forwarder
-from tests.support.native import MUTATING, VALIDATING
-from tests.support.objects import GUARDED, ON, PAUSED, conditions, policy
+from tests.support.objects import GUARDED, MUTATING, ON, PAUSED, VALIDATING, conditions, policy
 from tests.support.sandbox import metric
 from tests.support.waiting import eventually
 

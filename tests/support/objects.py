@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+from tests.support.api import ref
+
 ROOT = Path(__file__).parents[2]
 
 ACTIVATE = "qpoption.knative.dev/guard-activate"
@@ -15,6 +17,8 @@ PAUSED = "guard.security.knative.dev/paused"
 LAST_MODIFIER = "serving.knative.dev/lastModifier"
 CONTROLLER = "system:serviceaccount:knative-serving:controller"
 CONFIGURATION_NAME = "zz-guard-defaults"
+MUTATING = ref("MutatingWebhookConfiguration", CONFIGURATION_NAME)
+VALIDATING = ref("ValidatingWebhookConfiguration", CONFIGURATION_NAME)
 
 ON = {"guard": {"enabled": True}}
 """The spec of a policy that switches Guard on."""

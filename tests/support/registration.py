@@ -1,16 +1,14 @@
-"""The webhook entries that the real builder makes for one policy, with no cluster."""
+"""The webhook entries that the real builder makes for one policy, and those that a cluster holds."""
 
 from functools import cache
 
 from guard_defaults.controller.options import Options
-from guard_defaults.controller.registration.layer_steps import Cover
 from guard_defaults.controller.registration.webhooks import Builder, WebhookInputs
 from guard_defaults.flags.commands import build_parser
 from tests.support.deciding import policy_set
-from tests.support.objects import ON
+from tests.support.objects import MUTATING, ON, VALIDATING
 
 ENFORCE = ON | {"mode": "Enforce"}
-LABELLED = ENFORCE | {"objectSelector": {"matchLabels": {"a": "b"}}}
 
 
 @cache
@@ -19,8 +17,8 @@ def run_options(*flags):
     return Options.of(build_parser().parse_args(["run", *flags]), "own")
 
 
-def webhook_inputs(spec, *, reached=True, cover=Cover.NOTHING, bundle=b"ca"):
-    return WebhookInputs.of(policy_set({"a": spec} if spec else {}), bundle, reached, cover)
+def webhook_inputs(spec, *, reached=True, bundle=b"ca"):
+    return WebhookInputs.of(policy_set({"a": spec} if spec else {}), bundle, reached)
 
 
 def built(phase, spec, *flags, hooks=(), **inputs):
@@ -41,5 +39,10 @@ def closed_entries(spec, *flags, **inputs):
 
 
 def short_name(entry):
-    """The first word of the entry's name, or "traffic" for one that starts with a digest."""
-    return "traffic" if ".traffic." in entry["name"] else entry["name"].partition(".")[0]
+    return entry["name"].partition(".")[0]
+
+
+def stored_entries(sandbox):
+    """The entries of both stored configurations, by the first word of their names."""
+    stored = [sandbox.api.get(configuration) for configuration in (MUTATING, VALIDATING)]
+    return {short_name(entry): entry for each in stored for entry in each.get("webhooks", ())}

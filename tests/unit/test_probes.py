@@ -1,4 +1,4 @@
-"""The two dry runs on the Lease, for the webhooks and for the native layer, and what they prove."""
+"""The dry run on the Lease, and what it proves of the webhooks."""
 
 import asyncio
 from types import SimpleNamespace
@@ -8,9 +8,6 @@ import pytest
 from guard_defaults.api.conditions import false, true
 from guard_defaults.cluster.loops import Trigger
 from guard_defaults.connection.client import ApiError
-from guard_defaults.controller.registration import outage
-from guard_defaults.controller.registration.layer_probe import probe_layer
-from guard_defaults.controller.registration.layer_steps import Answer, Cover
 from guard_defaults.controller.registration.probe import WebhookProbe
 from guard_defaults.controller.registration.webhook_reconciler import Registration
 from tests.support.registration import ENFORCE, run_options, webhook_inputs
@@ -44,7 +41,7 @@ class Leader:
 
     def __init__(self, reply, **registration):
         self.cluster, self.options, self.reached = ApiServer(reply), run_options(), False
-        self.webhooks = SimpleNamespace(changed=Trigger(), is_writing=False)
+        self.webhooks = SimpleNamespace(changed=Trigger())
         self.register(webhook_inputs(ENFORCE), **registration)
         self.probe = WebhookProbe(self, self.webhooks, clock)
         start(self.probe.run())
@@ -133,75 +130,3 @@ async def test_a_problem_is_reported_at_once_unless_it_is_transient(is_transient
     leader = Leader(CALLED, problem=false("Broken", ""), problem_is_transient=is_transient)
     assert await leader.reason_after(0.01) == at_first
     assert await leader.reason_after(7) == "Broken"
-
-
-@pytest.mark.parametrize(
-    ("reply", "inputs", "is_writing", "closed"),
-    [
-        (CALLED, {}, False, True),
-        (CALLED, {}, True, False),
-        (CALLED, {"cover": Cover.TEMPLATES}, False, False),
-        (CALLED, {"reached": False}, False, False),
-        (call_failed("connection refused"), {}, False, False),
-    ],
-)
-@in_virtual_time
-async def test_webhooks_count_as_closed_only_once_proven_so(reply, inputs, is_writing, closed):
-    leader = Leader(reply)
-    leader.register(webhook_inputs(ENFORCE, **inputs))
-    leader.webhooks.is_writing = is_writing
-    await asyncio.sleep(7)
-    assert leader.probe.proved_closed is closed
-
-
-OURS, OLDER = "0123456789abcdef", "f" * 16
-
-
-def denied(text):
-    policy = "ValidatingAdmissionPolicy 'guard-defaults' with binding 'guard-defaults'"
-    return ApiError(403, f"leases is forbidden: {policy} denied request: {text}")
-
-
-@pytest.mark.parametrize(
-    ("reply", "failure_policy", "answer"),
-    [
-        (denied(f"{OURS} filled-{OURS}"), "Fail", Answer.FILLING),
-        (denied(f"{OURS} layer"), "Fail", Answer.REFUSING),
-        (denied(f"{OURS} filled-{OLDER}"), "Fail", Answer.UNKNOWN),
-        (denied(f"{OLDER} layer"), "Fail", Answer.UNKNOWN),
-        (FORBIDDEN, "Fail", Answer.UNKNOWN),
-        (ApiError(0, "cannot reach the API server"), "Fail", Answer.UNKNOWN),
-        (denied("compilation failed"), "Fail", Answer.NO_LAYER),
-        ([], "Fail", Answer.NO_LAYER),
-        ([f'299 - "{OURS} layer"'], "Fail", Answer.NO_LAYER),
-        ([f'299 - "{OURS} layer"'], "Ignore", Answer.REFUSING),
-    ],
-)
-async def test_the_layers_probe_tells_proof_from_damage_and_errors(reply, failure_policy, answer):
-    result = await probe_layer(ApiServer(reply), run_options(f"--failure-policy={failure_policy}"))
-    assert result.answer_for(OURS) is answer
-
-
-FILLING = true("Filling", "")
-
-
-@pytest.mark.parametrize(
-    ("layer", "webhooks_reason", "webhooks_fail_deploys", "reason"),
-    [
-        (FILLING, None, False, "Filling"),
-        (FILLING, "Unreachable", False, "Filling"),
-        (FILLING, None, True, "NotProven"),
-        (FILLING, "CertificateInvalid", True, "NotProven"),
-        (FILLING, "Paused", False, "Paused"),
-        (FILLING, "RegistrationFailed", True, "RegistrationFailed"),
-        (false("TooLarge", ""), "Paused", True, "TooLarge"),
-        (None, None, True, "NotProven"),
-        (None, None, False, None),
-    ],
-)
-def test_outage_safe_is_true_only_with_the_webhooks_open(
-    layer, webhooks_reason, webhooks_fail_deploys, reason
-):
-    webhooks_ready = webhooks_reason and false(webhooks_reason, "")
-    condition = outage.as_reported(layer, webhooks_ready, webhooks_fail_deploys)
-    assert (condition and condition.reason) == reason

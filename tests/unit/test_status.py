@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import pytest
-from prometheus_client import REGISTRY
 
 from guard_defaults.api.conditions import false, true, unknown
 from guard_defaults.cluster.informer import Informer
@@ -23,7 +22,7 @@ from guard_defaults.policy.validated import ValidatedPolicy, in_force
 from tests.support.objects import conditions
 
 NOTE = {"templateAnnotations": {"a": "b"}}
-REACHED, FILLING = true("Reached", ""), true("Filling", "")
+REACHED = true("Reached", "")
 COUNTED = PolicyCount({"matched": 3}, true("Current", ""))
 COUNTING = PolicyCount(None, unknown("Counting", ""))
 FAILED = PolicyCount(None, COUNT_FAILED)
@@ -43,7 +42,7 @@ def snapshot_of(*objects):
 
 def status(spec=NOTE, generation=1, before=None, now="1", **inputs):
     snapshot = snapshot_of(policy("a", spec, generation))
-    all_well = StatusInputs(snapshot, REACHED, FILLING, NO_KNATIVE, COUNTED)
+    all_well = StatusInputs(snapshot, REACHED, NO_KNATIVE, COUNTED)
     return status_for(snapshot.validated["a"], all_well._replace(**inputs), before or {}, now)
 
 
@@ -64,7 +63,7 @@ MISSING_API = [[{"groups": ["a"], "versions": ["v1"], "kinds": ["B"]}]]
     ("inputs", "ready"),
     [
         ({}, ("True", "Active")),
-        ({"outage_safe": false("TooLarge", ""), "policy_count": FAILED}, ("True", "Active")),
+        ({"policy_count": FAILED}, ("True", "Active")),
         ({"webhooks_ready": false("Unreachable", "")}, ("False", "Unreachable")),
         ({"spec": {}}, ("False", "InvalidSpec")),
         ({"spec": NOTE | {"requiredAPIs": MISSING_API}}, ("False", "APIMissing")),
@@ -141,7 +140,6 @@ class Leader:
         self.stored = {obj["metadata"]["name"]: obj for obj in objects}
         snapshot = snapshot_of(*objects)
         self.probe = SimpleNamespace(webhooks_ready=REACHED, changed=Trigger())
-        self.layer = SimpleNamespace(outage_safe=FILLING, snapshot=snapshot, changed=Trigger())
         self.labels = {}
         self.namespaces = Informer(None, NAMESPACES, labels_of)
         cache = SimpleNamespace(
@@ -161,7 +159,7 @@ class Leader:
         )
         installation = SimpleNamespace(current=NO_KNATIVE, changed=Trigger())
         self.reconciler = StatusReconciler(
-            context, installation, self.probe, self.layer, counter, lambda: self.seconds
+            context, installation, self.probe, counter, lambda: self.seconds
         )
 
     async def status(self, after=0):
@@ -189,26 +187,6 @@ async def test_a_status_waits_for_the_probe_but_does_not_stay_ready_for_ever():
     assert state(await leader.status(), "Ready") == ("True", "Active")
     leader.probe.webhooks_ready = None
     assert state(await leader.status(after=1), "Ready") == ("True", "Active")
-
-
-async def test_a_layer_that_never_gets_to_a_policy_is_not_safe_and_leaves_it_ready():
-    leader = Leader(policy("a", NOTE))
-    leader.layer.snapshot = snapshot_of()
-    assert await leader.status() is None
-    written = await leader.status(after=MAX_WAIT_SECONDS)
-    assert state(written, "OutageSafe") == ("False", "NotProven")
-    assert state(written, "Ready") == ("True", "Active")
-
-
-async def test_outage_safe_is_taken_back_at_once_while_the_rest_waits_for_the_probe():
-    leader = Leader(policy("a", NOTE))
-    await leader.status()
-    assert REGISTRY.get_sample_value("guard_defaults_outage_safe") == 1
-    leader.probe.webhooks_ready, leader.layer.outage_safe = None, false("NotProven", "")
-    written = await leader.status()
-    assert state(written, "OutageSafe") == ("False", "NotProven")
-    assert state(written, "Ready") == ("True", "Active")
-    assert REGISTRY.get_sample_value("guard_defaults_outage_safe") == 0
 
 
 async def test_an_exemption_says_so_while_a_higher_enforce_policy_selects_its_workload():

@@ -4,22 +4,16 @@ import pytest
 
 from guard_defaults import hooks
 from guard_defaults.controller.registration import platforms
-from guard_defaults.controller.registration.layer_steps import Cover
-from guard_defaults.controller.registration.webhooks import cover_of
-from guard_defaults.native.match_rules import excluding_namespaces
+from guard_defaults.controller.registration.match_rules import excluding_namespaces
 from tests.support.objects import ON
 from tests.support.registration import (
     ENFORCE,
-    LABELLED,
     built,
     closed_entries,
     entries,
-    run_options,
-    webhook_inputs,
 )
 
 STRICT = ENFORCE | {"strict": True}
-COVERED = {"cover": Cover.TEMPLATES_AND_REVISIONS}
 
 
 def with_hook(phase, resource, group="serving.knative.dev"):
@@ -35,14 +29,9 @@ def with_hook(phase, resource, group="serving.knative.dev"):
         (ENFORCE, {"reached": False}, ""),
         (ENFORCE, {}, "defaults enforce revisions"),
         (STRICT, {}, "defaults enforce revisions"),
-        (ENFORCE, COVERED, "crowded"),
-        (LABELLED, COVERED, "revisions crowded"),
-        (ENFORCE, {"cover": Cover.TEMPLATES}, "revisions crowded"),
-        (ENFORCE, COVERED | with_hook("default", "services"), "defaults crowded"),
-        (None, COVERED | with_hook("default", "services"), "defaults"),
-        (ENFORCE, COVERED | with_hook("validate", "services"), "enforce crowded"),
-        (ON, COVERED | with_hook("validate", "services"), "deploys crowded"),
-        (ENFORCE, COVERED | with_hook("validate", "revisions"), "revisions users crowded"),
+        (None, with_hook("default", "services"), "defaults"),
+        (ON, with_hook("validate", "services"), "defaults deploys"),
+        (ENFORCE, with_hook("validate", "revisions"), "defaults enforce revisions users"),
     ],
 )
 def test_an_entry_fails_closed_only_where_nothing_else_would_hold(spec, inputs, expected):
@@ -50,47 +39,18 @@ def test_an_entry_fails_closed_only_where_nothing_else_would_hold(spec, inputs, 
     assert closed_entries(spec, "--failure-policy=Ignore", **inputs) == set()
 
 
-@pytest.mark.parametrize("failure_policy", ["Fail", "Ignore"])
-@pytest.mark.parametrize(
-    ("inputs", "quick"),
-    [
-        ({}, ""),
-        (COVERED, "defaults enforce revisions"),
-        ({"cover": Cover.TEMPLATES}, "defaults enforce"),
-        (COVERED | with_hook("default", "services"), "enforce revisions"),
-    ],
-)
-def test_only_an_entry_whose_work_the_layer_can_do_gives_up_after_4_s(
-    inputs, quick, failure_policy
-):
-    by_name = entries(STRICT, f"--failure-policy={failure_policy}", **inputs)
-    del by_name["probe"]
-    timeouts = {name: entry["timeoutSeconds"] for name, entry in by_name.items()}
-    assert timeouts == dict.fromkeys(by_name, 10) | dict.fromkeys(quick.split(), 4)
-
-
-def test_a_timeout_under_4_s_is_kept():
-    assert entries(ENFORCE, "--webhook-timeout=2", **COVERED)["enforce"]["timeoutSeconds"] == 2
+@pytest.mark.parametrize(("setting", "expected"), [(10, 4), (2, 2)])
+def test_an_entry_that_always_fails_open_waits_at_most_4_s(setting, expected):
+    by_name = entries(STRICT, f"--webhook-timeout={setting}")
+    for name in ("settled-defaults", "settled-enforce", "traffic"):
+        assert by_name[name]["timeoutSeconds"] == expected
+    assert by_name["defaults"]["timeoutSeconds"] == setting
 
 
 def test_a_rule_is_namespaced_wherever_its_kinds_are_known_to_be():
-    by_name = entries(STRICT, **COVERED, **with_hook("validate", "widgets", "example.com"))
+    by_name = entries(STRICT, **with_hook("validate", "widgets", "example.com"))
     scopes = {name: entry["rules"][0]["scope"] for name, entry in by_name.items()}
     assert scopes == dict.fromkeys(by_name, "Namespaced") | {"policies": "*", "users": "*"}
-
-
-@pytest.mark.parametrize("hook", [{"hooks": []}, with_hook("default", "services")])
-@pytest.mark.parametrize("cover", Cover)
-def test_a_new_leader_reads_back_how_far_the_webhooks_were_opened(cover, hook):
-    stored = {entry["name"]: entry for entry in entries(ENFORCE, cover=cover, **hook).values()}
-    assert cover_of(stored, run_options(), hook["hooks"], webhook_inputs(ENFORCE)) is cover
-
-
-def test_a_new_leader_reopens_nothing_that_was_half_closed_or_open_for_another_reason():
-    half_closed = entries(ENFORCE, **COVERED) | {"defaults": entries(ENFORCE)["defaults"]}
-    for by_name in (half_closed, entries(ENFORCE, reached=False)):
-        stored = {entry["name"]: entry for entry in by_name.values()}
-        assert cover_of(stored, run_options(), [], webhook_inputs(ENFORCE)) is Cover.NOTHING
 
 
 def test_the_probes_path_differs_for_any_other_registration():
@@ -98,22 +58,10 @@ def test_the_probes_path_differs_for_any_other_registration():
         built("validate", ON)[1],
         built("mutate", ON)[1],
         built("validate", ENFORCE)[1],
-        built("validate", ENFORCE, **COVERED)[1],
         built("validate", ENFORCE, bundle=b"other")[1],
     ]
     assert len(set(paths)) == len(paths), paths
     assert built("validate", ON)[1] == paths[0]
-
-
-def test_traffic_is_checked_only_in_the_namespaces_that_a_strict_policy_selects():
-    assert "traffic" not in entries(ENFORCE)
-    narrow = {"namespaceSelector": {"matchLabels": {"env": "live"}}, "workloads": ["shop/cart"]}
-    terms = entries(STRICT | narrow)["traffic"]["namespaceSelector"]["matchExpressions"]
-    assert [(term["operator"], term["values"]) for term in terms] == [
-        ("NotIn", ["knative-serving", "kube-system", "own"]),
-        ("In", ["live"]),
-        ("In", ["shop"]),
-    ]
 
 
 OURS = excluding_namespaces(["a"])["matchExpressions"][0]
@@ -137,7 +85,3 @@ def test_a_platforms_exclusions_stay_where_they_are_and_other_edits_go(stored_te
         return {"name": "a", "namespaceSelector": {"matchExpressions": terms}}
 
     assert platforms.keep_added_terms([entry([OURS])], [entry(stored_terms)]) == [entry(kept)]
-    spec, stored, merged = (
-        {"matchConstraints": entry(terms)} for terms in ([OURS], stored_terms, kept)
-    )
-    assert platforms.keep_added_terms(spec, stored) == merged

@@ -24,8 +24,6 @@ ROLLOUT = f"{GROUP}/rollout"
 """On a Service or Configuration: a new value asks for the current defaults."""
 PAUSED = f"{GROUP}/paused"
 """On a webhook configuration: "true" stops the operator from repairing it."""
-PROBE = f"{GROUP}/probe"
-"""On our Lease, in a dry run only: identifies the write that tests whether admission works."""
 SCHEMA_REVISION = f"{GROUP}/schema-revision"
 """On the CRD: a number that rises with each change of it."""
 
@@ -34,7 +32,9 @@ SCHEMA_REVISION = f"{GROUP}/schema-revision"
 # does a manifest that is applied again equal the stored template, in which case our webhook's
 # matchConditions let the API server skip it.
 WEBHOOK_CONFIGURATION = f"zz-{APP}"
-DEFAULTS_WEBHOOK = f"defaults.{GROUP}"
+# While we are down, the name of a webhook is all that the API server's error tells a developer.
+CLOSED_WEBHOOK_SUFFIX = f"if-{APP}-is-down.ask-your-cluster-admin.{GROUP}"
+DEFAULTS_WEBHOOK = f"defaults.{CLOSED_WEBHOOK_SUFFIX}"
 PROBE_WEBHOOK = f"probe.{GROUP}"
 LEASE = APP
 SECRET = f"{APP}-tls"

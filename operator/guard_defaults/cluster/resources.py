@@ -35,15 +35,3 @@ MUTATING = Resource(
 VALIDATING = Resource(
     _ADMISSION, "v1", "validatingwebhookconfigurations", "ValidatingWebhookConfiguration"
 )
-# Kubernetes' own admission policies, into which ours are compiled as the "native layer". A cluster
-# may serve the mutating ones in either version, or none.
-NATIVE = [
-    Resource(_ADMISSION, version, plural, kind)
-    for versions, plural, kind in (
-        (["v1"], "validatingadmissionpolicies", "ValidatingAdmissionPolicy"),
-        (["v1"], "validatingadmissionpolicybindings", "ValidatingAdmissionPolicyBinding"),
-        (["v1", "v1beta1"], "mutatingadmissionpolicies", "MutatingAdmissionPolicy"),
-        (["v1", "v1beta1"], "mutatingadmissionpolicybindings", "MutatingAdmissionPolicyBinding"),
-    )
-    for version in versions
-]

@@ -1,8 +1,4 @@
-"""The reconcilers that only the leader runs. They are made anew each time a replica is elected.
-
-The native layer is our policies compiled into Kubernetes' own admission policies, which the API
-server applies even while no replica (no pod of the operator) runs.
-"""
+"""The reconcilers that only the leader runs. They are made anew each time a replica is elected."""
 
 from guard_defaults.cluster.installation_poller import InstallationPoller
 from guard_defaults.cluster.loops import reconcile_loop, run_together
@@ -10,7 +6,6 @@ from guard_defaults.controller.certificates import issuer
 from guard_defaults.controller.context import ControllerContext
 from guard_defaults.controller.coverage.counter import CoverageCounter
 from guard_defaults.controller.objects import keep_adopted
-from guard_defaults.controller.registration.native_layer import NativeLayerReconciler
 from guard_defaults.controller.registration.probe import WebhookProbe
 from guard_defaults.controller.registration.webhook_reconciler import WebhookReconciler
 from guard_defaults.controller.runtime import crd_reconciler
@@ -22,10 +17,9 @@ async def lead(context: ControllerContext) -> None:
     cluster, options, policy_cache = context.cluster, context.options, context.policy_cache
     webhooks = WebhookReconciler(context)
     probe = WebhookProbe(context, webhooks)
-    layer = NativeLayerReconciler(context, webhooks, probe)
     installation = InstallationPoller(cluster, options.knative_namespace)
     coverage = CoverageCounter(cluster, policy_cache, options, installation)
-    status = StatusReconciler(context, installation, probe, layer, coverage)
+    status = StatusReconciler(context, installation, probe, coverage)
 
     async def issue() -> None:
         if context.is_fresh() and not options.tls_secret:
@@ -37,7 +31,6 @@ async def lead(context: ControllerContext) -> None:
         keep_adopted(cluster, options, context.secret),
         webhooks.run(),
         probe.run(),
-        layer.run(),
         # These only feed the policies' status, so no error in them may end the replica.
         installation.run(),
         reconcile_loop("counting coverage", coverage.run, every=0, contained=True),

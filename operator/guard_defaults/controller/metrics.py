@@ -1,7 +1,4 @@
-"""Metrics of one pod (replica) and its reconcilers. Those of reviews are in admission/metrics.py.
-
-The native layer is our policies compiled into Kubernetes' own admission policies.
-"""
+"""Metrics of one replica and its reconcilers. Those of reviews are in admission/metrics.py."""
 
 import contextlib
 from collections.abc import Iterator
@@ -18,8 +15,6 @@ CERTIFICATE_EXPIRY = Gauge(
 REGISTRATIONS = Counter(
     "guard_defaults_webhook_configuration_writes", "Writes to our two webhook configurations."
 )
-NATIVE = Gauge("guard_defaults_native_policies_enabled", "1 if the native layer is switched on.")
-OUTAGE_SAFE = Gauge("guard_defaults_outage_safe", "1 on the leader while OutageSafe is True.")
 
 
 @contextlib.contextmanager

@@ -31,7 +31,6 @@ class Options:
     shutdown_delay: float
     hooks: list[str]
     hook_timeout: float
-    native_policies: bool
     policy_reports: bool
 
     @classmethod

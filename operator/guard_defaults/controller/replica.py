@@ -22,7 +22,7 @@ from guard_defaults.cluster import discovery, resources
 from guard_defaults.cluster.loops import run_together, wait_until
 from guard_defaults.connection.client import Cluster
 from guard_defaults.connection.credentials import Source
-from guard_defaults.controller import leader, metrics
+from guard_defaults.controller import leader
 from guard_defaults.controller.context import ControllerContext
 from guard_defaults.controller.options import Options
 from guard_defaults.controller.runtime import crd_reconciler, health, logs, preflight
@@ -69,7 +69,7 @@ class Replica:
         """
         logs.configure(flags.log_level)
         async with contextlib.AsyncExitStack() as stack:
-            source = Source(flags.kubeconfig, flags.context, trusts_plain_http=True)
+            source = Source(flags.kubeconfig, flags.context)
             cluster = await stack.enter_async_context(Cluster(source=source))
             options = Options.of(flags, cluster.namespace)
             links = hook_loading.load(options.hooks)
@@ -81,7 +81,6 @@ class Replica:
             )
             await preflight.check(cluster, options)
             await crd_reconciler.reconcile(cluster)
-            metrics.NATIVE.set(options.native_policies)
             chain = [link.name for link in links]
             log.info("starting", extra={"version": __version__, "chain": chain})
             replica = cls(cluster, options, links, webhook_socket)

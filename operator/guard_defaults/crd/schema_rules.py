@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable
 
 from guard_defaults.api import rules, validation
+from guard_defaults.api.cel import literal
 from guard_defaults.api.models import GUARD_FIELDS, GuardField
 from guard_defaults.api.names import Object
 

@@ -71,13 +71,6 @@ _FLAGS = [
     _Flag("shutdown-delay", "DURATION", duration(0), "5s", "how long to go on after SIGTERM"),
     _Flag("hooks", "A,B", list_of(str), "", "the installed hooks to run, in order"),
     _Flag("hook-timeout", "DURATION", duration(0.01), "2s", "how long one hook may take"),
-    _Flag(
-        "native-policies",
-        "true|false",
-        boolean,
-        "false",
-        "have the API server hold the policies while no replica runs",
-    ),
     _Flag("policy-reports", "true|false", boolean, "false", "keep a PolicyReport per namespace"),
     _Flag(
         "log-level",

@@ -4,8 +4,6 @@ If we removed such a term from a `namespaceSelector`, the platform would add it 
 So it is kept, wherever in the list the platform puts it. Any other edit is repaired.
 """
 
-from typing import Any
-
 from guard_defaults.api.names import NAMESPACE_NAME, Object
 from guard_defaults.api.unstructured import get, put
 from guard_defaults.policy.selectors import Term
@@ -14,18 +12,10 @@ _TERMS = ("namespaceSelector", "matchExpressions")
 _EXCLUDING_OPERATORS = ("NotIn", "DoesNotExist")
 
 
-def keep_added_terms(wanted: Any, stored: Any) -> Any:
-    """`wanted`, with the terms that a platform has added to `stored`.
-
-    Both are a list of webhook entries, or the spec of an admission policy or of a binding.
-    """
-    if isinstance(wanted, list):
-        stored_by_name = {entry["name"]: entry for entry in stored or ()}
-        return [_merge_terms(entry, stored_by_name.get(entry["name"])) for entry in wanted]
-    if "matchConstraints" in wanted:
-        constraints = _merge_terms(wanted["matchConstraints"], get(stored, "matchConstraints"))
-        return wanted | {"matchConstraints": constraints}
-    return wanted
+def keep_added_terms(wanted: list[Object], stored: list[Object]) -> list[Object]:
+    """The wanted webhook entries, with the terms that a platform has added to the stored ones."""
+    stored_by_name = {entry["name"]: entry for entry in stored}
+    return [_merge_terms(entry, stored_by_name.get(entry["name"])) for entry in wanted]
 
 
 def added_terms(wanted: Object, stored: Object | None) -> list[Term]:

@@ -16,15 +16,14 @@ from guard_defaults.cluster.loops import Clock, Trigger, reconcile_loop
 from guard_defaults.cluster.resources import LEASES
 from guard_defaults.connection.client import ApiError
 from guard_defaults.controller.context import ControllerContext
-from guard_defaults.controller.registration.layer_steps import (
-    PROBE_INTERVAL_SECONDS,
-    PROOF_LIFETIME_SECONDS,
-    Cover,
-)
 from guard_defaults.controller.registration.webhook_reconciler import (
     Registration,
     WebhookReconciler,
 )
+
+PROBE_INTERVAL_SECONDS = 5
+PROOF_LIFETIME_SECONDS = 30
+"""How long a result counts with no new one. It outlasts an API server's restart."""
 
 # A failure is retried for this long before it is reported. One replica's restart, or a
 # configuration that the API server has not loaded yet, should not flip every policy's status.
@@ -33,7 +32,7 @@ _FIRST_PAUSE_SECONDS = 0.04
 _LONGEST_PAUSE_SECONDS = 0.5
 
 
-class _Result(NamedTuple):
+class _Conclusion(NamedTuple):
     """What the probe concluded about one registration, and when."""
 
     registration: Registration
@@ -51,7 +50,7 @@ class WebhookProbe:
         self._context = context
         self._webhooks = webhooks
         self._clock = clock
-        self._result: _Result | None = None
+        self._result: _Conclusion | None = None
 
     @property
     def webhooks_ready(self) -> Condition | None:
@@ -62,15 +61,6 @@ class WebhookProbe:
         is_stored = result.registration == self._webhooks.registration
         is_wanted = result.registration.inputs == self._webhooks.inputs
         return result.condition if is_stored and is_wanted else None
-
-    @property
-    def proved_closed(self) -> bool:
-        """Whether the webhooks are known to fail closed, and so not to need the native layer."""
-        condition, inputs = self.webhooks_ready, self._webhooks.inputs
-        # A write that is under way may have been decided while the layer still held.
-        if condition is None or condition.status != "True" or self._webhooks.is_writing:
-            return False
-        return inputs.reached and inputs.cover is Cover.NOTHING
 
     async def run(self) -> NoReturn:
         await reconcile_loop(
@@ -94,7 +84,7 @@ class WebhookProbe:
 
     def _conclude(self, registration: Registration, condition: Condition) -> None:
         before = self._result and self._result.registration, self.webhooks_ready
-        self._result = _Result(registration, condition, self._clock())
+        self._result = _Conclusion(registration, condition, self._clock())
         if before != (registration, self.webhooks_ready):
             self.changed.notify()
 

@@ -1,8 +1,4 @@
-"""The leader's reconciler of the two webhook configurations.
-
-An entry is closed if its failurePolicy is Fail, and open if it is Ignore. The native layer is our
-admission policies, and its `Cover` is the writes that it checks, whose entries may be open.
-"""
+"""The leader's reconciler of the two webhook configurations."""
 
 from collections.abc import Sequence
 from http import HTTPStatus
@@ -10,18 +6,13 @@ from typing import NamedTuple, NoReturn
 
 from guard_defaults.api import names
 from guard_defaults.api.conditions import Condition, false
-from guard_defaults.api.names import Object
-from guard_defaults.api.unstructured import get
 from guard_defaults.cluster.loops import Trigger, reconcile_loop
 from guard_defaults.connection.client import ApiError
 from guard_defaults.controller import metrics
 from guard_defaults.controller.context import ControllerContext
-from guard_defaults.controller.registration import platforms, webhooks
-from guard_defaults.controller.registration.layer_steps import Cover
-from guard_defaults.controller.registration.managed_object import ManagedObject
+from guard_defaults.controller.registration import platforms
+from guard_defaults.controller.registration.webhook_configuration import WebhookConfiguration
 from guard_defaults.controller.registration.webhooks import Builder, WebhookInputs
-from guard_defaults.native.match_rules import excluding_namespaces
-from guard_defaults.policy.selectors import Term
 
 _RESUME = f"Remove the annotation {names.PAUSED}"
 
@@ -43,32 +34,18 @@ class Registration(NamedTuple):
 
 
 class WebhookReconciler:
-    """Writes the configurations that the policies, the certificate and the layer call for."""
+    """Writes the configurations that the policies and the certificate call for."""
 
     def __init__(self, context: ControllerContext) -> None:
         self.registration: Registration | None = None
         """None before the first pass, and after one whose writes may or may not have landed."""
-        self.is_writing = False
         self.changed = Trigger()
         self._context = context
-        self._cover: Cover | None = None
-        self._cover_changed = Trigger()
         self._write_count = 0
         self._configurations = {
-            phase: ManagedObject(
-                context.cluster, context.options, informer, names.WEBHOOK_CONFIGURATION, "webhooks"
-            )
+            phase: WebhookConfiguration(context.cluster, context.options, informer)
             for phase, informer in context.configurations.items()
         }
-
-    def open_for(self, cover: Cover) -> None:
-        """Let the entries for these writes fail open, and close the rest.
-
-        Nothing is written before the first call, or a new leader would close entries for a moment.
-        """
-        if cover != self._cover:
-            self._cover = cover
-            self._cover_changed.notify()
 
     @property
     def inputs(self) -> WebhookInputs:
@@ -77,60 +54,22 @@ class WebhookReconciler:
             self._context.policy_cache.snapshot.policies,
             self._context.certificate_watcher.bundle,
             self._context.reached,
-            self._cover or Cover.NOTHING,
         )
-
-    async def stored_cover(self) -> Cover:
-        """How far an earlier leader has left the stored configurations open for the layer."""
-        context = self._context
-        await context.recover_reached()
-        return webhooks.cover_of(
-            self._stored_entries(), context.options, context.hooks, self.inputs
-        )
-
-    @property
-    def fail_deploys(self) -> bool:
-        """Whether, as they are stored, they would fail a write of a template while we are down."""
-        entries = names.DEFAULTS_WEBHOOK, webhooks.ENFORCE_WEBHOOK
-        return any(self._stored_failure_policy(name) == "Fail" for name in entries)
-
-    @property
-    def may_leave_revisions_to_layer(self) -> bool:
-        """Whether the entry for Revisions is open for the layer, or a write may be opening it."""
-        if self._context.options.failure_policy != "Fail":
-            return False
-        is_open = self._stored_failure_policy(webhooks.REVISIONS_WEBHOOK) == "Ignore"
-        return is_open or self.is_writing
-
-    @property
-    def are_lifted(self) -> bool:
-        """Whether an admin has switched us off, by pausing a configuration and emptying it."""
-        stored = [managed.stored for managed in self._configurations.values()]
-        return any(_is_paused(obj) and not get(obj, "webhooks") for obj in stored)
-
-    @property
-    def platform_terms(self) -> list[Term]:
-        """The namespace exclusions that a platform has added to the entry for defaults."""
-        ours = {"namespaceSelector": excluding_namespaces(self._context.options.excluded)}
-        return platforms.added_terms(ours, self._stored_entries().get(names.DEFAULTS_WEBHOOK))
 
     async def run(self) -> NoReturn:
-        triggers = *self._context.triggers, self._cover_changed
+        triggers = self._context.triggers
         await reconcile_loop("registering the webhooks", self._reconcile, *triggers, every=5)
 
     async def _reconcile(self) -> None:
-        if not self._context.is_fresh() or self._cover is None:
+        if not self._context.is_fresh():
             return
         await self._context.recover_reached()
         inputs = self.inputs
-        self.is_writing = True
         try:
             registration = await self._register(inputs) if inputs.ca_bundle else None
         except ApiError as error:
             self._publish(self._after_failure(inputs, error))
             raise
-        finally:
-            self.is_writing = False
         self._publish(self._with_certificate_problem(inputs, registration))
 
     async def _register(self, inputs: WebhookInputs) -> Registration:
@@ -139,7 +78,7 @@ class WebhookReconciler:
             builder = Builder(phase, self._context.options, self._context.hooks, inputs)
             entries, probe_path = builder.build()
             probe_paths.append(probe_path)
-            if _is_paused(managed.stored):
+            if managed.is_paused:
                 notes.append(f"{managed.title} is paused, by {names.PAUSED}, and is not repaired")
                 if not managed.is_current(entries):
                     cause = f"{managed.title} is paused and not as it should be"
@@ -147,9 +86,9 @@ class WebhookReconciler:
             elif await managed.write(entries):
                 self._write_count += 1
                 metrics.REGISTRATIONS.inc()
-            if managed.stored and not problem and not managed.is_exactly(entries):
+            if not problem and not managed.is_exactly(entries):
                 notes.append(f"the platform alters {managed.title} as it is written; check it")
-            stored = self._stored_entries_of(managed)
+            stored = {entry["name"]: entry for entry in managed.entries}
             for entry in entries:
                 terms = platforms.added_terms(entry, stored.get(entry["name"]))
                 notes += [f"kept an added namespace term, {term}" for term in terms]
@@ -194,19 +133,3 @@ class WebhookReconciler:
         if registration != self.registration:
             self.registration = registration
             self.changed.notify()
-
-    def _stored_entries(self) -> dict[str, Object]:
-        """The entries of both configurations, by name."""
-        mutating, validating = self._configurations["mutate"], self._configurations["validate"]
-        return self._stored_entries_of(mutating) | self._stored_entries_of(validating)
-
-    @staticmethod
-    def _stored_entries_of(managed: ManagedObject) -> dict[str, Object]:
-        return {entry["name"]: entry for entry in get(managed.stored, "webhooks") or ()}
-
-    def _stored_failure_policy(self, name: str) -> str | None:
-        return self._stored_entries().get(name, {}).get("failurePolicy")
-
-
-def _is_paused(configuration: Object | None) -> bool:
-    return bool(get(configuration, "metadata", "annotations", names.PAUSED) == "true")

@@ -1,47 +1,40 @@
 """What the two webhook configurations should hold. No I/O.
 
 Every field that the API server would default is given, so that comparing is enough to see an edit.
-The entries of one configuration exclude each other: a write is sent to us once per phase.
 
-An entry is closed if its failurePolicy is Fail, and open if it is Ignore. It may be open where the
-native layer, our admission policies, checks the same writes. A deploy is a write that changes a
-template, a replica is an operator pod, and a hook is an admin's own Python function for a review.
+An entry is closed if its failurePolicy is Fail, and open if it is Ignore. A deploy is a write that
+changes a template, a replica is an operator pod, and a hook is an admin's own Python function for
+a review.
 """
 
 import base64
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import groupby
 from typing import Self
 
 from guard_defaults.admission.review import TEMPLATED, Phase, is_templated
 from guard_defaults.admission.server import PROBE_PREFIX
-from guard_defaults.api import names
+from guard_defaults.api import names, qpoptions
+from guard_defaults.api.cel import all_of, any_of, negated
 from guard_defaults.api.names import Object
 from guard_defaults.cluster.resources import LEASES
 from guard_defaults.controller.options import Options
-from guard_defaults.controller.registration.layer_steps import Cover
+from guard_defaults.controller.registration import match_conditions as match
+from guard_defaults.controller.registration.match_rules import excluding_namespaces, rule, selector
 from guard_defaults.hooks import Hook
-from guard_defaults.native import match_conditions as match
-from guard_defaults.native.compiler import checks_revisions
-from guard_defaults.native.match_rules import excluding_namespaces, rule, selector
-from guard_defaults.native.syntax import all_of, any_of, negated
 from guard_defaults.policy.policies import PolicySet
-from guard_defaults.policy.selectors import Selector, Term
-
-ENFORCE_WEBHOOK = f"enforce.{names.GROUP}"
-REVISIONS_WEBHOOK = f"revisions.{names.GROUP}"
-_CROWDED_WEBHOOK = f"crowded.{names.GROUP}"
+from guard_defaults.policy.selectors import Term
 
 _WRITES = ("CREATE", "UPDATE")
 _OPEN = "Ignore"
 _PROBE_TIMEOUT_SECONDS = 3
 # With hung replicas, a deploy waits out one entry of each configuration before it is stored, and
 # again after a conflict. All of that must fit in the API server's 34 seconds for a request.
-_COVERED_TIMEOUT_SECONDS = 4
+_OPEN_TIMEOUT_SECONDS = 4
 
 MatchConditions = dict[str, str]
 """CEL expressions by name. The API server calls an entry only if all of them are true."""
@@ -57,50 +50,27 @@ class WebhookInputs:
     sets_values: bool
     """A Default or Enforce policy is active."""
     enforces: bool
-    cover: Cover
-    """The writes that the native layer checks, so that their entries may fail open."""
-    strict_namespaces: frozenset[Selector]
-    """For each policy with `spec.strict`, the namespaces that it selects."""
+    checks_traffic: bool
+    """An Enforce or Audit policy is strict."""
+    enforced_activations: frozenset[str]
+    """The `-activate` key of each extension that any Enforce policy switches on."""
+    other_keys: frozenset[str]
+    """The keys of all policies' `templateAnnotations`."""
 
     @classmethod
     @lru_cache(1)  # Each policy's status asks, and the answer takes a pass over all policies.
-    def of(cls, policies: PolicySet, ca_bundle: bytes, reached: bool, cover: Cover) -> Self:
-        strict = (policy for policy in policies.policies if policy.strict)
+    def of(cls, policies: PolicySet, ca_bundle: bytes, reached: bool) -> Self:
+        enforcing = [policy for policy in policies.policies if policy.mode == "Enforce"]
+        keys = {key for policy in policies.policies for key in policy.annotations}
         return cls(
             ca_bundle=ca_bundle,
             reached=reached,
             sets_values=policies.writes,
-            enforces=policies.enforces,
-            # The layer may be a moment behind the policies, and about to stop checking Revisions.
-            cover=min(cover, widest_cover(policies)),
-            strict_namespaces=frozenset(policy.named_namespaces for policy in strict),
+            enforces=bool(enforcing),
+            checks_traffic=any(policy.strict for policy in policies.policies),
+            enforced_activations=frozenset(key for p in enforcing for key in p.activations),
+            other_keys=frozenset(key for key in keys if not key.startswith(qpoptions.PREFIX)),
         )
-
-
-def widest_cover(policies: PolicySet) -> Cover:
-    """What a native layer that is compiled from these policies checks."""
-    return Cover.TEMPLATES_AND_REVISIONS if checks_revisions(policies) else Cover.TEMPLATES
-
-
-def cover_of(
-    stored: Mapping[str, Object], options: Options, hooks: Sequence[Hook], inputs: WebhookInputs
-) -> Cover:
-    """The widest cover that would open no entry that is not open already. `stored` is by name."""
-    # Entries are open for other reasons too, but this one is written only for a proven layer.
-    if _CROWDED_WEBHOOK not in stored:
-        return Cover.NOTHING
-
-    def open_entries(cover: Cover) -> set[str]:
-        phases: tuple[Phase, ...] = "mutate", "validate"
-        builders = [
-            Builder(phase, options, hooks, replace(inputs, cover=cover)) for phase in phases
-        ]
-        entries = [entry for builder in builders for entry in builder.build()[0]]
-        return {entry["name"] for entry in entries if entry["failurePolicy"] == _OPEN}
-
-    already_open = {name for name, entry in stored.items() if entry["failurePolicy"] == _OPEN}
-    already_open |= open_entries(Cover.NOTHING)
-    return max(cover for cover in Cover if open_entries(cover) <= already_open)
 
 
 class Builder:
@@ -128,51 +98,55 @@ class Builder:
         return [*entries, self._probe_entry(path)], path
 
     def _mutating_entries(self) -> Iterator[Object]:
-        entry = self._deploy_entry(names.DEFAULTS_WEBHOOK)
         # With no value to set and no hook to run, there is nothing to protect by failing.
-        has_work = self._inputs.sets_values or self._has_template_hook()
-        yield entry if has_work else entry | {"failurePolicy": _OPEN}
+        has_work = self._inputs.sets_values or bool(self._template_hooks())
+        yield from self._deploy_entries("defaults", self._closed if has_work else _OPEN)
 
     def _validating_entries(self) -> Iterator[Object]:
-        inputs = self._inputs
-        if inputs.enforces:
-            yield self._deploy_entry(ENFORCE_WEBHOOK)
+        if self._inputs.enforces:
+            yield from self._deploy_entries("enforce", self._closed)
             yield self._revisions_entry()
-        if inputs.cover is not Cover.NOTHING and inputs.sets_values:
-            yield self._crowded_entry()
-        traffic_entries = map(self._traffic_entry, inputs.strict_namespaces)
-        yield from sorted(traffic_entries, key=lambda entry: entry["name"])
+        if self._inputs.checks_traffic:
+            yield self._traffic_entry()
         yield self._policies_entry()
 
-    def _deploy_entry(self, name: str) -> Object:
+    def _deploy_entries(self, name: str, failure_policy: str) -> Iterator[Object]:
+        """A fix to a Service that already has its values ships, even with no replica answering."""
+        inputs = self._inputs
+        is_fix = match.fix_to_settled_template(inputs.enforced_activations, inputs.other_keys)
+        for_no_hook = (negated(match.write_for(hook)) for hook in self._template_hooks())
         conditions = self._by_users | {"may-deploy": match.MAY_DEPLOY}
-        entry = self._entry(name, _serving_rule(TEMPLATED), conditions, self._closed)
-        is_covered = self._inputs.cover >= Cover.TEMPLATES and not self._has_template_hook()
-        return _left_to_layer(entry) if is_covered else entry
+        settled = all_of([is_fix, *for_no_hook])
+        return self._pair(name, _serving_rule(TEMPLATED), conditions, settled, failure_policy)
+
+    def _pair(
+        self,
+        name: str,
+        writes: Object,
+        conditions: MatchConditions,
+        settled: str,
+        failure_policy: str,
+    ) -> Iterator[Object]:
+        """An open entry for the writes that are `settled`, and one that may be closed for the rest.
+
+        A replica gives both the same answer. Each entry's conditions see the object as the earlier
+        ones left it, and most writes look settled once they are defaulted. So the open one goes
+        first, or those would be sent twice.
+        """
+        yield self._open_entry(f"settled-{name}", writes, conditions | {"settled": settled})
+        unsettled = conditions | {"not-settled": negated(settled)}
+        yield self._entry(_closed_name(name), writes, unsettled, failure_policy)
 
     def _revisions_entry(self) -> Object:
         conditions = self._by_users | {"annotated": match.ANNOTATIONS_CHANGED}
         writes = _serving_rule(["revisions"])
-        entry = self._entry(REVISIONS_WEBHOOK, writes, conditions, self._closed)
-        has_hook = any(_resource_of(hook) == (names.SERVING, "revisions") for hook in self._hooks)
-        is_covered = self._inputs.cover is Cover.TEMPLATES_AND_REVISIONS and not has_hook
-        return _left_to_layer(entry) if is_covered else entry
+        return self._entry(_closed_name("revisions"), writes, conditions, self._closed)
 
-    def _crowded_entry(self) -> Object:
-        """It stays closed for the writes that have more options than the layer can check."""
-        kinds = [*TEMPLATED, "revisions"] if self._inputs.enforces else TEMPLATED
-        crowded = all_of([match.MAY_CHANGE_PODS, *self._by_users.values(), match.CROWDED])
-        writes = _serving_rule(kinds)
-        return self._entry(_CROWDED_WEBHOOK, writes, {"crowded": crowded}, self._closed)
-
-    def _traffic_entry(self, strict_namespaces: Selector) -> Object:
+    def _traffic_entry(self) -> Object:
         """It fails open, so that a rollback works with no replica running."""
-        namespaces = excluding_namespaces(self._options.excluded, *strict_namespaces.terms)
-        name = f"{_digest(namespaces)}.traffic.{names.GROUP}"
         conditions = self._by_users | {"moves-traffic": match.TRAFFIC_MOVED}
-        entry = self._entry(name, _serving_rule([*TEMPLATED, "routes"]), conditions, _OPEN)
-        client_config = self._client_config("/traffic")
-        return entry | {"namespaceSelector": namespaces, "clientConfig": client_config}
+        entry = self._open_entry("traffic", _serving_rule([*TEMPLATED, "routes"]), conditions)
+        return entry | {"clientConfig": self._client_config("/traffic")}
 
     def _policies_entry(self) -> Object:
         """It fails open, so that an admin can always repair a policy."""
@@ -181,14 +155,14 @@ class Builder:
         entry = self._entry(f"policies.{names.GROUP}", writes, conditions, _OPEN)
         return entry | {"namespaceSelector": excluding_namespaces(())}
 
-    def _has_template_hook(self) -> bool:
-        return any(is_templated(hook.group, hook.resource) for hook in self._hooks)
+    def _template_hooks(self) -> list[Hook]:
+        return [hook for hook in self._hooks if is_templated(hook.group, hook.resource)]
 
     def _hook_entries(self) -> Iterator[Object]:
         by_resource = groupby(sorted(self._hooks, key=_resource_of), key=_resource_of)
         for (group, resource), same_resource in by_resource:
             hooks = list(same_resource)
-            suffix = f"{resource}.{group or 'core'}.hooks.{names.GROUP}"
+            suffix = f"{resource}.{group or 'core'}.hooks.{names.CLOSED_WEBHOOK_SUFFIX}"
             for prefix, conditions, failure_policy in self._unreviewed_writes(group, resource):
                 conditions = self._by_users | conditions
                 yield self._hook_entry(f"{prefix}.{suffix}", hooks, conditions, failure_policy)
@@ -225,7 +199,7 @@ class Builder:
         versions = {hook.version or "*" for hook in hooks}
         operations = {operation for hook in hooks for operation in hook.operations}
         writes = rule(group, ["*"] if "*" in versions else versions, [resource], operations)
-        wanted = [match.write_of(hook.operations, hook.version, hook.selector) for hook in hooks]
+        wanted = map(match.write_for, hooks)
         conditions = conditions | {"wanted": any_of(dict.fromkeys(wanted))}
         # Our own namespace is always left out, or a hook on pods could keep us from starting.
         namespaces = excluding_namespaces(self._options.excluded | {self._options.namespace})
@@ -235,9 +209,6 @@ class Builder:
     def _probe_entry(self, path: str) -> Object:
         """It matches only a dry run on our Lease, and fails closed so that we get the error."""
         conditions = {"probe": match.PROBE_DRY_RUN}
-        if self._options.native_policies:
-            # The layer must be provable while the API server cannot reach us.
-            conditions["not-for-the-layer"] = negated(match.LAYER_PROBE)
         updates = rule(LEASES.group, [LEASES.version], [LEASES.plural], ["UPDATE"])
         own_namespace = Term(names.NAMESPACE_NAME, "In", frozenset([self._options.namespace]))
         return self._entry(names.PROBE_WEBHOOK, updates, conditions, "Fail") | {
@@ -245,6 +216,12 @@ class Builder:
             "namespaceSelector": selector(own_namespace),
             "timeoutSeconds": _PROBE_TIMEOUT_SECONDS,
         }
+
+    def _open_entry(self, name: str, writes: Object, conditions: MatchConditions) -> Object:
+        """An entry that always fails open, and soon gives up on a replica that hangs."""
+        timeout = min(self._options.webhook_timeout, _OPEN_TIMEOUT_SECONDS)
+        entry = self._entry(f"{name}.{names.GROUP}", writes, conditions, _OPEN)
+        return entry | {"timeoutSeconds": timeout}
 
     def _entry(
         self, name: str, writes: Object, conditions: MatchConditions, failure_policy: str
@@ -275,10 +252,8 @@ class Builder:
         return config | {"service": service | {"port": options.webhook_service_port, "path": path}}
 
 
-def _left_to_layer(entry: Object) -> Object:
-    """The entry as it is while the native layer can do its work: open, and quick to give up."""
-    timeout = min(entry["timeoutSeconds"], _COVERED_TIMEOUT_SECONDS)
-    return entry | {"failurePolicy": _OPEN, "timeoutSeconds": timeout}
+def _closed_name(name: str) -> str:
+    return f"{name}.{names.CLOSED_WEBHOOK_SUFFIX}"
 
 
 def _serving_rule(plurals: Sequence[str]) -> Object:

@@ -36,7 +36,6 @@ class StatusInputs(NamedTuple):
 
     snapshot: PolicySnapshot
     webhooks_ready: Condition
-    outage_safe: Condition
     installation: Installation | None
     """None if it has not been read. PrerequisitesMet then stays as it is stored."""
     policy_count: PolicyCount
@@ -62,7 +61,6 @@ def status_for(
     conditions = {
         **parts_of_ready,
         "PrerequisitesMet": _prerequisites_met(policy, inputs.installation, of_this_spec),
-        "OutageSafe": inputs.outage_safe,
         "Counted": inputs.policy_count.condition,
         "Ready": _ready(validated, inputs.snapshot, list(parts_of_ready.values())),
     }
@@ -78,19 +76,6 @@ def status_for(
         "conflicts": [{"key": key, "lostTo": winner.name} for key, winner in ties],
     }
     return {field: value for field, value in status.items() if value}
-
-
-def without_outage_promise(previous: Object, outage_safe: Condition, now: str) -> Object:
-    """The stored status, with OutageSafe replaced if it is True, and nothing else touched.
-
-    That condition promises that the policy holds while none of the operator's pods runs.
-    """
-    stored = _find(previous, "OutageSafe")
-    if stored.get("status") != "True":
-        return previous
-    replacement = _as_json("OutageSafe", outage_safe, stored["observedGeneration"], previous, now)
-    conditions = [replacement if item is stored else item for item in previous["conditions"]]
-    return previous | {"conditions": conditions}
 
 
 def _find(status: Object, type_: str) -> Object:

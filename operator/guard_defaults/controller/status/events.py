@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Set
 from typing import Any, NamedTuple
 
 # Ready repeats the reason of whichever of its three parts fails, so they need no Events.
-_ANNOUNCED_TYPES = ("Ready", "PrerequisitesMet", "OutageSafe")
+_ANNOUNCED_TYPES = ("Ready", "PrerequisitesMet")
 # These say that a condition does not apply, or will be known in a moment.
-_SILENT_REASONS = ("NotNeeded", "NotAccepted", "NotChecked", "SwitchedOff", "NotProven")
+_SILENT_REASONS = ("NotNeeded", "NotAccepted", "NotChecked")
 
 ConditionStates = Set[tuple[str, str, str]]
 """The type, status and reason of each condition. A new message alone makes no Event."""

@@ -1,12 +1,9 @@
 """The leader's reconciler of each policy's status.
 
-Two other loops test, by dry runs, that admission follows the policies. The *probe* tests the
-webhooks, and gives the condition WebhooksReady. The *native layer* is the policies' copy in
-Kubernetes' own admission policies, which works while the operator is down, and gives OutageSafe.
-
-After a policy changes, each of them has no result (None) for a moment. A status waits for both,
-since one that is a moment old is better than a guess. There are two limits: OutageSafe stops being
-True as soon as it is known to be False, and a wait that lasts is itself reported as a failure.
+The *probe*, another loop, tests by a dry run that the webhooks follow the policies, and gives the
+condition WebhooksReady. After a policy changes, it has no result (None) for a moment. A status
+waits for it, since one that is a moment old is better than a guess. A wait that lasts is itself
+reported as a failure.
 """
 
 import logging
@@ -20,21 +17,15 @@ from guard_defaults.api.names import Object
 from guard_defaults.api.unstructured import identity_of
 from guard_defaults.cluster.installation_poller import InstallationPoller
 from guard_defaults.cluster.loops import reconcile_loop, report_failure, yielding
-from guard_defaults.cluster.policy_cache import PolicySnapshot
 from guard_defaults.cluster.resources import POLICIES
 from guard_defaults.connection.client import ApiError
 from guard_defaults.controller import metrics
 from guard_defaults.controller.context import ControllerContext
 from guard_defaults.controller.coverage.counter import COUNT_FAILED, CoverageCounter, PolicyCount
 from guard_defaults.controller.objects import create_or_update
-from guard_defaults.controller.registration.native_layer import NativeLayerReconciler
 from guard_defaults.controller.registration.probe import WebhookProbe
 from guard_defaults.controller.status import events
-from guard_defaults.controller.status.conditions import (
-    StatusInputs,
-    status_for,
-    without_outage_promise,
-)
+from guard_defaults.controller.status.conditions import StatusInputs, status_for
 from guard_defaults.controller.status.metrics import PolicyMetrics
 from guard_defaults.policy.conflicts import exemption_warnings
 from guard_defaults.policy.validated import ValidatedPolicy
@@ -50,10 +41,6 @@ _WEBHOOKS_UNPROVEN = false(
     "Check the pods' /readyz and the leader's log, because the leader cannot show that the API "
     "server reaches the webhooks",
 )
-_LAYER_UNPROVEN = false(
-    "NotProven",
-    "Read the leader's log, because the native layer has not been shown to follow this policy",
-)
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +53,6 @@ class StatusReconciler:
         context: ControllerContext,
         installation: InstallationPoller,
         probe: WebhookProbe,
-        layer: NativeLayerReconciler,
         coverage: CoverageCounter,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
@@ -74,11 +60,10 @@ class StatusReconciler:
         self._cache = context.policy_cache
         self._installation = installation
         self._probe = probe
-        self._layer = layer
         self._coverage = coverage
         self._clock = clock
         self._waiting_since: dict[str, float] = {}
-        """When each policy's status began to wait for the probe or the native layer."""
+        """When each policy's status began to wait for the probe."""
         self._up_to_date: dict[str, tuple[ValidatedPolicy, StatusInputs, Object]] = {}
         """Each policy, its inputs and its status, when they were last found to agree."""
         self._warnings: dict[str, tuple[object, list[str]]] = {}
@@ -86,21 +71,16 @@ class StatusReconciler:
 
     async def run(self) -> NoReturn:
         sources = self._cache, self._cache.stored, self._installation
-        reconcilers = self._probe, self._layer, self._coverage
+        reconcilers = self._probe, self._coverage
         triggers = [source.changed for source in (*sources, *reconcilers)]
-        try:
-            with (
-                metrics.exported(PolicyMetrics(self._cache)),
-                self._cache.namespaces.subscribed(lambda *_: self._warnings.clear()),
-            ):
-                await reconcile_loop(_LOOP, self.reconcile, *triggers, every=2, contained=True)
-        finally:
-            metrics.OUTAGE_SAFE.set(0)
+        with (
+            metrics.exported(PolicyMetrics(self._cache)),
+            self._cache.namespaces.subscribed(lambda *_: self._warnings.clear()),
+        ):
+            await reconcile_loop(_LOOP, self.reconcile, *triggers, every=2, contained=True)
 
     async def reconcile(self) -> None:
         """One pass over all policies. An error with one of them holds up no other."""
-        if outage_safe := self._layer.outage_safe:
-            metrics.OUTAGE_SAFE.set(outage_safe.status == "True")
         stored = self._cache.stored.items
         last_error = None
         # Policies with a new spec go first, because someone is waiting for them.
@@ -140,9 +120,6 @@ class StatusReconciler:
         now = self._context.cluster.now().strftime("%Y-%m-%dT%H:%M:%SZ")
         inputs = self._admission_inputs(validated)
         if inputs is None:
-            outage_safe = self._layer.outage_safe
-            if outage_safe and outage_safe.status != "True":
-                return without_outage_promise(previous, outage_safe, now)
             return previous
         try:
             full_inputs = inputs._replace(
@@ -164,41 +141,23 @@ class StatusReconciler:
             return status_for(validated, inputs, previous, now)
 
     def _admission_inputs(self, validated: ValidatedPolicy) -> StatusInputs | None:
-        """The inputs that Ready and OutageSafe need, or None while they are worth waiting for.
+        """The inputs that Ready needs, or None while they are worth waiting for.
 
         The other fields get fallback values, which are reported if gathering the real ones fails.
         """
-        snapshot = self._cache.snapshot
-        webhooks_ready = self._probe.webhooks_ready
-        outage_safe = self._layer.outage_safe if self._layer_has_seen(validated, snapshot) else None
-        if not self._context.is_fresh():
-            webhooks_ready, outage_safe = _OUT_OF_DATE, outage_safe or _LAYER_UNPROVEN
-        if webhooks_ready and outage_safe:
+        webhooks_ready = self._probe.webhooks_ready if self._context.is_fresh() else _OUT_OF_DATE
+        if webhooks_ready:
             self._waiting_since.pop(validated.name, None)
         else:
             since = self._waiting_since.setdefault(validated.name, self._clock())
             if self._clock() - since < MAX_WAIT_SECONDS:
                 return None
         return StatusInputs(
-            snapshot,
+            self._cache.snapshot,
             webhooks_ready or _WEBHOOKS_UNPROVEN,
-            outage_safe or _LAYER_UNPROVEN,
             installation=None,
             policy_count=PolicyCount(None, COUNT_FAILED),
         )
-
-    def _layer_has_seen(self, validated: ValidatedPolicy, current: PolicySnapshot) -> bool:
-        """Whether the native layer's result is about this policy as it is now.
-
-        A change to another policy does not count, or every edit would delay every status.
-        """
-        seen = self._layer.snapshot
-        if seen.validated.get(validated.name) is not validated:
-            return False
-        if seen.policies is current.policies:
-            return True
-        was_in_force = validated.policy in seen.policies.policies
-        return was_in_force == (validated.policy in current.policies.policies)
 
     def _exemption_warnings(self, validated: ValidatedPolicy) -> list[str]:
         """A warning for each Enforce policy that outranks this exemption on one of its workloads.

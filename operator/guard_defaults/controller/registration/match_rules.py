@@ -1,4 +1,4 @@
-"""The `rules` and `namespaceSelector` that say which writes a webhook or admission policy sees."""
+"""The `rules` and `namespaceSelector` that say which writes a webhook entry sees."""
 
 from collections.abc import Collection, Iterable
 
@@ -14,7 +14,7 @@ _NAMESPACED_GROUPS = frozenset({SERVING, "coordination.k8s.io"})
 def rule(
     group: str, versions: Iterable[str], plurals: Iterable[str], operations: Iterable[str]
 ) -> Object:
-    """One entry of a webhook's `rules`, or of an admission policy's `resourceRules`."""
+    """One entry of a webhook's `rules`."""
     return {
         "apiGroups": [group],
         "apiVersions": sorted(versions),
@@ -24,7 +24,7 @@ def rule(
     }
 
 
-def excluding_namespaces(namespaces: Collection[str], *more_terms: Term) -> Object:
+def excluding_namespaces(namespaces: Collection[str]) -> Object:
     """A selector for every namespace but these.
 
     With none to exclude, it still has a term on the namespace's name, which is always true. A
@@ -32,7 +32,7 @@ def excluding_namespaces(namespaces: Collection[str], *more_terms: Term) -> Obje
     know that another term on the name is our own, edited or outdated, and is to be replaced.
     """
     ours = Term(NAMESPACE_NAME, "NotIn" if namespaces else "Exists", frozenset(namespaces))
-    return selector(ours, *more_terms)
+    return selector(ours)
 
 
 def selector(*terms: Term) -> Object:

@@ -7,7 +7,7 @@ import pytest
 from guard_defaults.cluster import resources
 from guard_defaults.cluster.informer import Informer, without_managed_fields
 from guard_defaults.connection.client import ApiError
-from guard_defaults.controller.registration.managed_object import ManagedObject
+from guard_defaults.controller.registration.webhook_configuration import WebhookConfiguration
 from tests.support.objects import CONFIGURATION_NAME, ON, PAUSED
 from tests.support.registration import built, run_options
 
@@ -40,9 +40,9 @@ class Cluster:
 async def test_a_pause_that_comes_while_the_owner_is_read_is_not_overwritten(entries):
     cluster = Cluster(entries)
     options = replace(run_options(), owner_cluster_role="owner")
-    managed = ManagedObject(cluster, options, cluster.informer, CONFIGURATION_NAME, "webhooks")
+    managed = WebhookConfiguration(cluster, options, cluster.informer)
 
     with pytest.raises(ApiError, match="modified"):
         await managed.write(ENTRIES)
 
-    assert managed.stored == BROKEN_GLASS
+    assert cluster.informer.only == BROKEN_GLASS
