@@ -31,7 +31,7 @@ class Scope(NamedTuple):
     labels: str | None = None
     """A label selector on the workloads."""
     names: tuple[str, ...] = ()
-    """Only the workloads with these names, if there are any."""
+    """Only these workloads, if there are any: each NAMESPACE/NAME, or a NAME in any namespace."""
     namespace_labels: str | None = None
     """The label selector that chose `namespaces`, if one did."""
 
@@ -43,12 +43,14 @@ class Scope(NamedTuple):
             place = f"namespace {' or '.join(self.namespaces)}"
         return f"{place} with the labels {self.labels}" if self.labels else place
 
-    def includes_name(self, name: str) -> bool:
-        return not self.names or name in self.names
+    def includes_name(self, key: str) -> bool:
+        """`key` is a workload's namespace/name."""
+        return not self.names or key in self.names or key.rpartition("/")[2] in self.names
 
     def require_names(self, existing: Iterable[str]) -> None:
-        """Raise an error if the user named a workload that is not among those that exist."""
-        if missing := sorted(set(self.names).difference(existing)):
+        """Raise an error if the user named a workload that is not among these namespace/names."""
+        found = {name for key in existing for name in (key, key.rpartition("/")[2])}
+        if missing := sorted(set(self.names) - found):
             raise CannotRunError(f"there is no Service {' or '.join(missing)} in {self}")
 
 
@@ -94,8 +96,8 @@ async def deployable_workloads(cluster: Cluster, scope: Scope) -> AsyncIterator[
             metadata = obj["metadata"]
             if metadata.get("deletionTimestamp") or owned_by_service(obj):
                 continue
-            if scope.includes_name(metadata["name"]):
-                existing.add(metadata["name"])
+            if scope.includes_name(key := f"{metadata['namespace']}/{metadata['name']}"):
+                existing.add(key)
                 # The entries of server-side apply show which annotations a user set. The others are
                 # large and not needed.
                 entries = items(metadata, "managedFields")
