@@ -19,8 +19,9 @@ import yaml
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.cli import connection
 from guard_defaults.cluster import resources
-from guard_defaults.connection.client import PAGE_BYTES, ApiError, Cluster
-from guard_defaults.connection.credentials import Source
+from guard_defaults.cluster.connecting import connect
+from guard_defaults.connection.client import PAGE_BYTES, ApiError
+from guard_defaults.connection.credentials import CredentialLoader
 from guard_defaults.crd import definition as crd
 from guard_defaults.flags import shared
 from guard_defaults.sandbox.processes import free_port
@@ -93,7 +94,7 @@ def operators_name():
     """Who we are on the operator's event loop, which has its own code for TLS."""
 
     async def ask():
-        async with Cluster() as cluster:
+        async with connect(CredentialLoader()) as cluster:
             return (await identity(cluster))["username"]
 
     return uvloop.run(ask())
@@ -237,29 +238,29 @@ def trusted_tls(sandbox):
         ({"id-token": connecting.jwt(1)}, False, False),
     ],
 )
-def test_a_refreshed_oidc_token_is_saved(sandbox, use, trusted_tls, config, wants_form, rotates):
+def test_a_refreshed_oidc_token_is_saved(sandbox, use, config, wants_form, rotates):
     tokens = {"id_token": connecting.jwt(4_000_000_000)}
     tokens |= {"refresh_token": "second"} if rotates else {}
-    config = config | {"idp-certificate-authority": str(sandbox.ca_file)}
 
     def saved():
         return yaml.safe_load(file.read_text())["users"][0]["user"]["auth-provider"]["config"]
 
-    with connecting.oidc_issuer(tokens, trusted_tls, wants_form) as issuer:
+    with connecting.oidc_issuer(tokens, wants_form) as issuer:
         file = use(connecting.oidc_user(issuer, **config))
         kubectls(sandbox)
         by_kubectl = saved()
+    with connecting.oidc_issuer(tokens, wants_form) as issuer:
         use(connecting.oidc_user(issuer, **config))
         # The API server does not know this issuer.
         with pytest.raises(CannotRunError, match="refused our credentials"):
             ours()
-    assert saved() == by_kubectl
+    assert saved() == by_kubectl | {"idp-issuer-url": issuer}
     assert saved()["refresh-token"] == ("second" if rotates else "first")
 
 
-def test_an_oidc_issuer_that_is_not_trusted_gets_no_refresh_token(use, trusted_tls):
-    with connecting.oidc_issuer({}, trusted_tls) as issuer:
-        use(connecting.oidc_user(issuer))
+def test_an_oidc_issuer_that_is_not_trusted_gets_no_refresh_token(use):
+    with connecting.oidc_issuer({}) as issuer:
+        use(connecting.oidc_user(issuer, **{"idp-certificate-authority-data": ""}))
         with pytest.raises(CannotRunError, match="certificate verify failed"):
             ours()
 
@@ -361,6 +362,12 @@ def installed(sandbox):
     sandbox.kubectl("wait", "--for=condition=Established", "crd", "--all")
 
 
+def test_a_shell_can_give_the_kubeconfig_through_a_pipe(sandbox, installed):
+    line = f"{sys.executable} -m guard_defaults report --kubeconfig <(/bin/cat $KUBECONFIG)"
+    ran = sandbox.run("/bin/bash", "-c", line)
+    assert ran.returncode == 0, ran.stderr
+
+
 def test_a_plugin_can_ask_on_the_terminal(sandbox, installed, use, tmp_path):
     with at_the_prompt(sandbox, use, tmp_path) as (process, keyboard):
         os.write(keyboard, b"12\n")
@@ -430,7 +437,7 @@ async def test_what_a_tenant_stores_stops_no_list_and_no_watch(sandbox, tmp_path
     file.write_text(json.dumps(stored).replace('"FIELDS"', fields), encoding="latin-1")
     with contextlib.suppress(UnicodeDecodeError):  # kubectl prints what was stored.
         sandbox.kubectl("replace", f"--raw={path}/{name}", "--validate=false", "-f", file)
-    async with Cluster(Source(str(sandbox.kubeconfig))) as cluster:
+    async with connect(CredentialLoader(str(sandbox.kubeconfig))) as cluster:
         (listed,) = [each async for each in cluster.items(path, query)]
         async with contextlib.aclosing(cluster.watch(path, query | since, 30)) as events:
             watched = (await anext(events))["object"]
@@ -443,7 +450,7 @@ async def test_large_objects_come_in_small_pages(sandbox, namespace):
     sizes = {f"{n:02}": 1_000_000 if 10 <= n < 15 else 1 for n in range(30)}
     for name, size in sizes.items():
         sandbox.api.create(ref("ConfigMap", name, namespace) | {"data": {"a": "x" * size}})
-    async with Cluster(Source(str(sandbox.kubeconfig))) as cluster:
+    async with connect(CredentialLoader(str(sandbox.kubeconfig))) as cluster:
         pages = [page async for page in cluster.pages(resources.CONFIG_MAPS.path(None, namespace))]
     assert [each["metadata"]["name"] for page in pages for each in page["items"]] == list(sizes)
     assert max(len(json.dumps(page)) for page in pages) <= PAGE_BYTES
@@ -451,7 +458,7 @@ async def test_large_objects_come_in_small_pages(sandbox, namespace):
 
 async def test_retries_end_within_the_calls_timeout(proxy):
     proxy.fault = lambda _: 429
-    async with Cluster(Source(str(proxy.kubeconfig))) as cluster:
+    async with connect(CredentialLoader(str(proxy.kubeconfig))) as cluster:
         proxy.requests.clear()
         with pytest.raises(ApiError) as refusal:
             await cluster.get("/version", timeout=1)

@@ -7,6 +7,8 @@ import json
 import select
 import socket
 import socketserver
+import ssl
+import tempfile
 import threading
 from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qs
@@ -16,7 +18,11 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from kubernetes.aio.config import incluster_config
 
+from guard_defaults.controller.certificates import pki
+
 EXEC_VERSION = "client.authentication.k8s.io/v1"
+AUTHORITY = pki.new_authority(86400)
+CA_DATA = base64.b64encode(pki.pem_of(AUTHORITY.chain)).decode()
 
 
 def kubeconfig(file, cluster, user, name="it", current=True, **context):
@@ -70,6 +76,15 @@ def self_signed(name):
         builder.sign(key, hashes.SHA256()).public_bytes(pem).decode(),
         key.private_bytes(pem, form, serialization.NoEncryption()).decode(),
     )
+
+
+def server_tls(host="127.0.0.1"):
+    """For a server whose certificate AUTHORITY has signed."""
+    pair, tls = pki.new_server(AUTHORITY, host, 86400), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    with tempfile.NamedTemporaryFile(buffering=0) as file:
+        file.write(pki.pem_of(pair.chain) + pair.key_pem)
+        tls.load_cert_chain(file.name)
+    return tls
 
 
 @contextlib.contextmanager
@@ -162,8 +177,12 @@ def jwt(expires):
 
 
 @contextlib.contextmanager
-def oidc_issuer(tokens, tls=None, wants_form=False):
-    """The URL of an issuer that gives these tokens to the client `cli` for the token `first`."""
+def oidc_issuer(tokens, wants_form=False):
+    """The URL of an issuer that gives these tokens to the client `cli` for the token `first`.
+
+    If `tokens` has a new refresh token, `first` works only once.
+    """
+    valid = ["first"]
 
     class Issuer(QuietHandler):
         def do_GET(self):
@@ -176,16 +195,18 @@ def oidc_issuer(tokens, tls=None, wants_form=False):
             else:
                 login = self.headers.get("Authorization", "").removeprefix("Basic ")
                 is_known = base64.b64decode(login).startswith(b"cli:")
-            if is_known and form["refresh_token"] == ["first"]:
+            if is_known and form["refresh_token"] == valid:
+                valid[0] = tokens.get("refresh_token", "first")
                 self.answer(200, json.dumps({"access_token": "a"} | tokens))
             else:
                 self.answer(400, json.dumps({"error": "invalid_grant", "sent": form}))
 
-    with listening(Issuer, tls) as port:
-        url = f"{'https' if tls else 'http'}://127.0.0.1:{port}"
+    with listening(Issuer, server_tls()) as port:
+        url = f"https://127.0.0.1:{port}"
         yield url
 
 
 def oidc_user(issuer, **config):
     usual = {"client-id": "cli", "refresh-token": "first", "idp-issuer-url": issuer}
+    usual["idp-certificate-authority-data"] = CA_DATA
     return {"auth-provider": {"name": "oidc", "config": usual | config}}

@@ -1,27 +1,31 @@
 """Reading a kubeconfig as kubectl does. tests/e2e/test_connecting.py compares with the real one."""
 
 import asyncio
+import contextlib
 import json
 import os
+import subprocess
 import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from kubernetes.aio.config import incluster_config
 
-from guard_defaults.api.errors import CannotRunError
+from guard_defaults.cluster.connecting import connect
 from guard_defaults.connection import addresses
-from guard_defaults.connection.client import ApiError, Cluster
-from guard_defaults.connection.credentials import Source
+from guard_defaults.connection.client import ApiError
+from guard_defaults.connection.credentials import CredentialLoader
 from tests.support import connecting
 from tests.support.command import run
-from tests.support.connecting import kubeconfig, plugin
+from tests.support.connecting import CA_DATA, kubeconfig, plugin
 
 SERVER = {"server": "https://127.0.0.1:1"}
 SECRET = "hunter2"
 LOGIN = f"user:{SECRET}"
 BASIC = "dXNlcjpodW50ZXIy"
 """LOGIN in base64."""
+ROTATED = {"id_token": connecting.jwt(4_000_000_000), "refresh_token": "second"}
+REFRESHED = "Authorization", f"Bearer {ROTATED['id_token']}"
 
 
 @pytest.fixture(autouse=True)
@@ -32,11 +36,13 @@ def bare_environment(monkeypatch):
 
 
 @pytest.fixture
-def source(tmp_path):
-    def source(user, cluster=None):
-        return Source(str(kubeconfig(tmp_path / "config", SERVER | (cluster or {}), user)))
+def loader(tmp_path):
+    def loader(user, cluster=None):
+        return CredentialLoader(
+            str(kubeconfig(tmp_path / "config", SERVER | (cluster or {}), user))
+        )
 
-    return source
+    return loader
 
 
 @pytest.fixture
@@ -51,8 +57,8 @@ def api():
         def date_time_string(self):
             return "Sat, 03 Feb 2001 04:05:06 GMT"
 
-    with connecting.listening(Api) as port:
-        yield {"server": f"http://127.0.0.1:{port}"}
+    with connecting.listening(Api, connecting.server_tls()) as port:
+        yield {"server": f"https://127.0.0.1:{port}", "certificate-authority-data": CA_DATA}
 
 
 @pytest.mark.parametrize(
@@ -63,20 +69,21 @@ def api():
         ({}, {"as-user-extra": {"a": ["b"]}}, 'but no "as"'),
         ({}, {"as": "a\nImpersonate-Group: b"}, "control character"),
         ({}, {"auth-provider": {"name": "azure"}}, 'auth-provider "azure"'),
+        ({}, connecting.oidc_user("http://127.0.0.1:1"), "issuer must use https"),
         ({}, {"client-certificate-data": "YQ=="}, "no client-key"),
         ({"proxy-url": "socks4://127.0.0.1:1"}, {}, "proxy-url must start with"),
         ({"server": ""}, {}, "has no server"),
     ],
 )
-async def test_a_field_that_cannot_be_honoured_is_refused(source, cluster, user, says):
-    with pytest.raises(CannotRunError, match=says):
-        await source(user, cluster).load()
+async def test_a_field_that_cannot_be_honoured_is_refused(loader, cluster, user, says):
+    with pytest.raises(ApiError, match=says):
+        await loader(user, cluster).load()
 
 
 async def test_empty_fields_and_other_contexts_play_no_part(tmp_path):
     mine = kubeconfig(tmp_path / "a", SERVER | {"proxy-url": ""}, {"as": "", "exec": None}, "a")
     other = kubeconfig(tmp_path / "b", SERVER, {"as": "viewer"}, "b")
-    loaded = await Source(f"{mine}{os.pathsep}{other}").load()
+    loaded = await CredentialLoader(f"{mine}{os.pathsep}{other}").load()
     assert (loaded.context, loaded.headers) == ("a", [])
 
 
@@ -86,20 +93,74 @@ async def test_empty_fields_and_other_contexts_play_no_part(tmp_path):
         ("https://127.0.0.1:1", {"username": "user", "password": SECRET}, f"Basic {BASIC}"),
         (f"https://{LOGIN}@127.0.0.1:1", {}, f"Basic {BASIC}"),
         (f"https://{LOGIN}@127.0.0.1:1", {"token": "a"}, "Bearer a"),
-        ("http://127.0.0.1:1", {"token": "a"}, "Bearer a"),
+        ("http://127.0.0.1:1", {"token": "a"}, None),
+        (f"http://{LOGIN}@localhost:1", {}, None),
         ("http://api.invalid", {"token": "a"}, None),
     ],
 )
-async def test_which_authorization_is_sent(source, server, user, authorization):
-    loaded = await source(user, {"server": server}).load()
+async def test_which_authorization_is_sent(loader, server, user, authorization):
+    loaded = await loader(user, {"server": server}).load()
     assert dict(loaded.headers).get("Authorization") == authorization
     assert SECRET not in repr(loaded)
 
 
-async def test_the_operator_may_send_its_token_to_a_plain_http_server(tmp_path):
-    file = kubeconfig(tmp_path / "config", {"server": "http://api.invalid"}, {"token": "a"})
-    loaded = await Source(str(file), trusts_plain_http=True).load()
-    assert dict(loaded.headers)["Authorization"] == "Bearer a"
+async def test_a_plain_http_server_gets_no_token_and_the_user_is_told_why(loader):
+    received = []
+
+    class Plain(connecting.QuietHandler):
+        def do_GET(self):
+            received.append(str(self.headers))
+            self.answer(401)
+
+    with connecting.listening(Plain) as port:
+        plain = loader({"token": SECRET}, {"server": f"http://127.0.0.1:{port}"})
+        async with connect(plain) as cluster:
+            with pytest.raises(ApiError, match="sent only over https"):
+                await cluster.get("/")
+    assert received
+    assert not any(SECRET in headers for headers in received)
+
+
+@contextlib.contextmanager
+def piped(file):
+    """The path that a shell gives for `<(cat FILE)`."""
+    with subprocess.Popen(["cat", file], stdout=subprocess.PIPE) as cat:
+        yield f"/dev/fd/{cat.stdout.fileno()}"
+
+
+async def test_a_kubeconfig_from_a_pipe_is_kept_with_the_tokens_that_it_has_refreshed(tmp_path):
+    with connecting.oidc_issuer(ROTATED) as issuer:
+        file = kubeconfig(tmp_path / "config", SERVER, connecting.oidc_user(issuer))
+        with piped(file) as pipe:
+            loader = CredentialLoader(pipe)
+            first = await loader.load()
+        assert (await loader.load()).headers == first.headers == [REFRESHED]
+
+
+async def test_an_endless_kubeconfig_is_refused():
+    with pytest.raises(ApiError, match="zero is over 32 MiB"):
+        await CredentialLoader("/dev/zero").load()
+
+
+async def test_commands_that_start_together_spend_the_refresh_token_once(loader, tmp_path):
+    with connecting.oidc_issuer(ROTATED) as issuer:
+        loaders = [loader(connecting.oidc_user(issuer)) for _ in range(2)]
+        loaded = await asyncio.gather(*(each.load() for each in loaders))
+    assert [each.headers for each in loaded] == [[REFRESHED], [REFRESHED]]
+    assert [file.name for file in tmp_path.iterdir()] == ["config"]
+
+
+async def test_a_kubeconfig_that_kubectl_has_locked_is_left_alone(loader, tmp_path, monkeypatch):
+    monkeypatch.setattr("guard_defaults.connection.kubeconfig._LOCK_WAIT_SECONDS", 0)
+    (lock := tmp_path / "config.lock").touch()
+    with connecting.oidc_issuer(ROTATED) as issuer:
+        locked = loader(connecting.oidc_user(issuer))
+        before = (tmp_path / "config").read_text()
+        with pytest.raises(ApiError, match=f"delete {lock}"):
+            await locked.load()
+        assert (tmp_path / "config").read_text() == before
+        lock.unlink()
+        assert (await locked.load()).headers == [REFRESHED]
 
 
 @pytest.mark.parametrize(
@@ -109,34 +170,34 @@ async def test_the_operator_may_send_its_token_to_a_plain_http_server(tmp_path):
         ({"command": "./absent", "installHint": "brew install it"}, "brew install it"),
     ],
 )
-async def test_a_plugin_that_gives_nothing_is_named(source, tmp_path, fields, says):
-    with pytest.raises(CannotRunError, match=says):
-        await source(plugin(tmp_path, "", {}, **fields)).load()
+async def test_a_plugin_that_gives_nothing_is_named(loader, tmp_path, fields, says):
+    with pytest.raises(ApiError, match=says):
+        await loader(plugin(tmp_path, "", {}, **fields)).load()
 
 
-async def test_requests_that_are_refused_together_run_the_plugin_once(source, api, tmp_path):
+async def test_requests_that_are_refused_together_run_the_plugin_once(loader, api, tmp_path):
     count = f"echo run >> {tmp_path}/runs"
-    async with Cluster(source=source(plugin(tmp_path, count, {"token": "old"}), api)) as cluster:
+    async with connect(loader(plugin(tmp_path, count, {"token": "old"}), api)) as cluster:
         plugin(tmp_path, count, {"token": "new"})
         await asyncio.gather(*(cluster.get("/") for _ in range(3)))
     assert (tmp_path / "runs").read_text() == "run\nrun\n"
 
 
-async def test_a_plugin_runs_again_when_its_token_expires(source, api, tmp_path):
+async def test_a_plugin_runs_again_when_its_token_expires(loader, api, tmp_path):
     expired = {"token": "new", "expirationTimestamp": "2001-01-01T00:00:00Z"}
     count = f"echo run >> {tmp_path}/runs"
-    async with Cluster(source=source(plugin(tmp_path, count, expired), api)) as cluster:
+    async with connect(loader(plugin(tmp_path, count, expired), api)) as cluster:
         plugin(tmp_path, count, {"token": "new"})
         for _ in range(3):
             await cluster.get("/")
     assert (tmp_path / "runs").read_text() == "run\nrun\n"
 
 
-async def test_loading_again_never_leads_to_another_server(source):
-    first = source({})
+async def test_loading_again_never_leads_to_another_server(loader):
+    first = loader({})
     await first.load()
-    source({}, {"server": "https://127.0.0.1:2"})
-    with pytest.raises(CannotRunError, match="its server has changed"):
+    loader({}, {"server": "https://127.0.0.1:2"})
+    with pytest.raises(ApiError, match="its server has changed"):
         await first.load()
 
 
@@ -147,10 +208,10 @@ async def test_a_pod_uses_its_account_unless_a_context_is_named(tmp_path, monkey
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", "1")
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
     monkeypatch.setenv("HOME", str(tmp_path))
-    source = Source(as_user="viewer")
+    loader = CredentialLoader(as_user="viewer")
     for token in ("first", "rotated"):
         (tmp_path / "token").write_text(f"{token}\n")
-        loaded = await source.load()
+        loaded = await loader.load()
         assert (loaded.endpoint.server.url, loaded.namespace) == (SERVER["server"], "ours")
         assert loaded.context is None
         assert dict(loaded.headers) == {
@@ -158,8 +219,8 @@ async def test_a_pod_uses_its_account_unless_a_context_is_named(tmp_path, monkey
             "Impersonate-User": "viewer",
         }
         assert loaded.renew_at <= time.monotonic() + 60
-    with pytest.raises(CannotRunError, match="no kubeconfig"):
-        await Source(context="staging").load()
+    with pytest.raises(ApiError, match="no kubeconfig"):
+        await CredentialLoader(context="staging").load()
 
 
 @pytest.mark.parametrize(
@@ -186,23 +247,23 @@ def test_the_environments_proxy_is_chosen_as_in_go(monkeypatch, host, no_proxy, 
     assert addresses.proxy_for(server, "http://named.example").url == "http://named.example"
 
 
-async def test_with_a_kubeconfig_the_uppercase_proxy_variable_wins(source, monkeypatch):
+async def test_with_a_kubeconfig_the_uppercase_proxy_variable_wins(loader, monkeypatch):
     monkeypatch.setenv("HTTPS_PROXY", "upper.example")
     monkeypatch.setenv("https_proxy", "lower.example")
-    loaded = await source({}, {"server": "https://api.invalid"}).load()
+    loaded = await loader({}, {"server": "https://api.invalid"}).load()
     assert loaded.endpoint.proxy.url == "http://upper.example"
 
 
-async def test_the_time_is_the_api_servers_once_it_has_answered(source, api):
-    async with Cluster(source=source({"token": "new"}, api)) as cluster:
+async def test_the_time_is_the_api_servers_once_it_has_answered(loader, api):
+    async with connect(loader({"token": "new"}, api)) as cluster:
         assert abs(cluster.now() - datetime.now(UTC)) < timedelta(minutes=1)
         await cluster.get("/")
         elapsed = cluster.now() - datetime(2001, 2, 3, 4, 5, 6, tzinfo=UTC)
     assert timedelta(0) < elapsed < timedelta(minutes=1)
 
 
-async def test_the_date_of_an_error_is_not_taken(source, api):
-    async with Cluster(source=source({"token": "old"}, api)) as cluster:
+async def test_the_date_of_an_error_is_not_taken(loader, api):
+    async with connect(loader({"token": "old"}, api)) as cluster:
         with pytest.raises(ApiError, match="refused our credentials"):
             await cluster.get("/")
         assert abs(cluster.now() - datetime.now(UTC)) < timedelta(minutes=1)

@@ -10,8 +10,9 @@ from typing import TypeVar
 
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.cli import forbidden
+from guard_defaults.cluster.connecting import connect
 from guard_defaults.connection.client import ApiError, Cluster
-from guard_defaults.connection.credentials import Source
+from guard_defaults.connection.credentials import CredentialLoader
 
 _T = TypeVar("_T")
 
@@ -26,12 +27,12 @@ def run(arguments: argparse.Namespace, work: Callable[[Cluster], Awaitable[_T]])
     if arguments.as_groups and not arguments.as_user:
         raise CannotRunError("--as-group needs --as")
     if "credentials" not in arguments:
-        arguments.credentials = Source(
+        arguments.credentials = CredentialLoader(
             arguments.kubeconfig, arguments.context, arguments.as_user, arguments.as_groups
         )
 
     async def connect_and_work() -> _T:
-        async with Cluster(source=arguments.credentials) as cluster:
+        async with connect(arguments.credentials) as cluster:
             return await work(cluster)
 
     try:

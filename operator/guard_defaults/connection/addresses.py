@@ -9,11 +9,10 @@ import contextlib
 import ipaddress
 import os
 import urllib.request
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from urllib.parse import unquote, urlsplit
 
-from guard_defaults.connection.kubeconfig import KubeconfigError
+from guard_defaults.connection.errors import KubeconfigError
 
 _PROXY_SCHEMES = ("http", "https", "socks5", "socks5h")
 
@@ -29,11 +28,6 @@ class Address:
     @property
     def is_https(self) -> bool:
         return self.url.startswith("https:")
-
-    @property
-    def is_loopback(self) -> bool:
-        host = urlsplit(self.url).hostname or ""
-        return host == "localhost" or _is_in_network(host, ["127.0.0.0/8", "::1"])
 
     @property
     def authorization(self) -> str | None:
@@ -60,19 +54,12 @@ def parse(text: str, setting: str, default_scheme: str) -> Address:
     return Address(url, unquote(parts.username or ""), unquote(parts.password or ""))
 
 
-def proxy_for(
-    server: Address, proxy_url: str | None = None, *, as_pod: bool = False
-) -> Address | None:
-    """The kubeconfig's `proxy-url`, or else the proxy that the environment sets for this server.
-
-    Where a variable is set in both cases, kubectl takes the uppercase one. A pod takes the
-    lowercase one, even if it is empty, as Python does and as installed operators rely on.
-    """
-    variables = urllib.request.getproxies_environment() if as_pod else _kubectls_variables()
+def proxy_for(server: Address, proxy_url: str | None = None) -> Address | None:
+    """The kubeconfig's `proxy-url`, or else the proxy that the environment sets for this server."""
     setting = "proxy-url"
-    if not proxy_url and not _bypasses_proxy(server, variables.get("no", "")):
-        scheme = "https" if server.is_https else "http"
-        setting, proxy_url = f"{scheme.upper()}_PROXY", variables.get(scheme)
+    if not proxy_url and not _bypasses_proxy(server, _variable("NO_PROXY")):
+        setting = "HTTPS_PROXY" if server.is_https else "HTTP_PROXY"
+        proxy_url = _variable(setting)
     if not proxy_url:
         return None
     proxy = parse(proxy_url, setting, default_scheme="http")
@@ -87,7 +74,8 @@ def proxy_for(
 def _bypasses_proxy(server: Address, no_proxy: str) -> bool:
     """Loopback is never proxied. NO_PROXY lists names, domains, addresses and CIDR ranges."""
     parts = urlsplit(server.url)
-    if server.is_loopback or _is_in_network(parts.hostname or "", no_proxy.split(",")):
+    networks = ["127.0.0.0/8", "::1", *no_proxy.split(",")]
+    if parts.hostname == "localhost" or _is_in_network(parts.hostname or "", networks):
         return True
     by_name = {"no": no_proxy.replace("*.", ".")}
     return bool(urllib.request.proxy_bypass_environment(parts.netloc, by_name))  # type: ignore[attr-defined]
@@ -102,11 +90,9 @@ def _is_in_network(host: str, networks: list[str]) -> bool:
     return False
 
 
-def _kubectls_variables() -> Mapping[str, str]:
-    return {
-        name: os.environ.get(f"{name.upper()}_PROXY") or os.environ.get(f"{name}_proxy", "")
-        for name in ("http", "https", "no")
-    }
+def _variable(name: str) -> str:
+    """Where a variable is set in both cases, kubectl takes the uppercase one."""
+    return os.environ.get(name) or os.environ.get(name.lower(), "")
 
 
 def _not_a_url(setting: str) -> KubeconfigError:

@@ -8,11 +8,10 @@ from collections.abc import AsyncIterator
 from http import HTTPStatus
 from typing import Any
 
-from guard_defaults.api import dns
-from guard_defaults.api.names import APP, Object
 from guard_defaults.connection import parsing
-from guard_defaults.connection.resource import Resource
-from guard_defaults.connection.session import TIMEOUT, ApiError, Query, Session
+from guard_defaults.connection.errors import ApiError
+from guard_defaults.connection.resource import Object, Resource
+from guard_defaults.connection.session import TIMEOUT, Query, Session
 
 __all__ = ["PAGE_BYTES", "PAGE_SIZE", "TIMEOUT", "ApiError", "Cluster", "Query"]
 
@@ -27,6 +26,7 @@ _MERGE_PATCH = "application/merge-patch+json"
 _APPLY = "application/apply-patch+yaml; charset=utf-8"
 # JSON leaves these characters as they are, and YAML refuses them or takes them for line breaks.
 _NOT_PLAIN_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_OBJECT_NAME = re.compile("[a-z0-9][-.a-z0-9]{0,252}")
 
 
 class Cluster(Session):
@@ -46,26 +46,28 @@ class Cluster(Session):
 
     async def named(self, resource: Resource, namespace: str, name: str) -> Object | None:
         """Like `find`, for a name that a tenant wrote, which may be any text at all."""
-        if len(name) > 253 or not re.fullmatch(dns.SUBDOMAIN, name):
+        if not _OBJECT_NAME.fullmatch(name):
             return None
         return await self.find(resource.path(name, namespace))
 
     async def create(self, path: str, body: Object) -> Object:
-        return await self._call("POST", path, {"fieldManager": APP}, body)
+        return await self._call("POST", path, self._as_manager(), body)
 
     async def replace(self, path: str, body: Object, timeout: float = TIMEOUT) -> Object:
-        return await self._call("PUT", path, {"fieldManager": APP}, body, timeout=timeout)
+        return await self._call("PUT", path, self._as_manager(), body, timeout=timeout)
 
-    async def patch(self, path: str, body: Object, dry_run: bool = False) -> Object:
+    async def patch(
+        self, path: str, body: Object, dry_run: bool = False, field_manager: str | None = None
+    ) -> Object:
         """A JSON merge patch."""
-        query = {"fieldManager": APP} | ({"dryRun": "All"} if dry_run else {})
+        query = self._as_manager(field_manager) | ({"dryRun": "All"} if dry_run else {})
         return await self._call("PATCH", path, query, body, _MERGE_PATCH)
 
     async def apply(self, path: str, body: Object) -> Object:
         """Server-side apply. Unlike a POST, it can create an object under RBAC `resourceNames`."""
         text = json.dumps(body, ensure_ascii=False)
         text = _NOT_PLAIN_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
-        query = {"fieldManager": APP, "force": "true"}
+        query = self._as_manager() | {"force": "true"}
         return await self._call("PATCH", path, query, text.encode(), _APPLY)
 
     async def delete(self, path: str) -> None:
@@ -138,6 +140,9 @@ class Cluster(Session):
                     status = event["object"]
                     raise ApiError(status.get("code", 0), status.get("message", "the watch failed"))
                 yield event
+
+    def _as_manager(self, name: str | None = None) -> dict[str, str]:
+        return {"fieldManager": name or self._user_agent.partition("/")[0]}
 
     async def _call(self, *arguments: Any, **options: Any) -> Object:
         async with self.open(*arguments, **options) as response:

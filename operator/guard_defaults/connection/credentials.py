@@ -1,7 +1,6 @@
 """Which server to call and as whom: by a kubeconfig as kubectl reads it, or else as the pod.
 
-Every command and the operator connect through this module. tests/e2e/test_connecting.py compares
-it with the real kubectl, case by case.
+tests/e2e/test_connecting.py compares it with the real kubectl, case by case.
 """
 
 import math
@@ -13,13 +12,12 @@ from urllib.parse import quote
 
 from kubernetes.aio.client.configuration import Configuration
 from kubernetes.aio.config.config_exception import ConfigException
-from kubernetes.aio.config.google_auth import google_auth_credentials
 from kubernetes.aio.config.incluster_config import load_incluster_config
 
-from guard_defaults.api.errors import CannotRunError
-from guard_defaults.api.names import Object
 from guard_defaults.connection import addresses, exec_plugin, kubeconfig, oidc
-from guard_defaults.connection.kubeconfig import Context, KubeconfigError
+from guard_defaults.connection.errors import ApiError, KubeconfigError
+from guard_defaults.connection.kubeconfig import Context, Kubeconfig
+from guard_defaults.connection.resource import Object
 from guard_defaults.connection.transport import Endpoint
 
 # The kubelet rotates a pod's token in its file. client-go reads such a file again each minute.
@@ -50,7 +48,7 @@ class _Identity:
     lifetime: float = math.inf
 
 
-class Source:
+class CredentialLoader:
     """Loads credentials, and renews them later for the same context and the same server."""
 
     def __init__(
@@ -59,15 +57,9 @@ class Source:
         context: str | None = None,
         as_user: str | None = None,
         as_groups: Sequence[str] | None = None,
-        *,
-        trusts_plain_http: bool = False,
     ) -> None:
-        """The first arguments are the values of --kubeconfig, --context, --as and --as-group.
-
-        With `trusts_plain_http`, credentials are sent to any `http://` server, which kubectl would
-        not do. Every release of the operator has, and an install may rely on it.
-        """
-        self._trusts_plain_http = trusts_plain_http
+        """The arguments are the values of --kubeconfig, --context, --as and --as-group."""
+        self._kubeconfig = Kubeconfig(file)
         self._file = file
         self._context = context
         flags = {"as": as_user, "as-groups": as_groups}
@@ -79,14 +71,14 @@ class Source:
         return self._loaded or await self.load()
 
     async def load(self) -> Credentials:
-        """Read the files again, and run any exec plugin. Raises CannotRunError."""
-        files, path = kubeconfig.existing_files(self._file), kubeconfig.search_path(self._file)
+        """Read the files again, and run any exec plugin. Raises ApiError."""
+        path = self._kubeconfig.search_path
         may_use_pod = kubeconfig.in_pod() and not self._file and not self._context
-        if not files and not may_use_pod:
-            raise CannotRunError(f"no kubeconfig at {path}; set KUBECONFIG or pass --kubeconfig")
+        if not self._kubeconfig.files and not may_use_pod:
+            raise ApiError(0, f"no kubeconfig at {path}; set KUBECONFIG or pass --kubeconfig")
         origin = f"the kubeconfig {path}"
         try:
-            if context := kubeconfig.read_context(files, self._context):
+            if context := self._kubeconfig.context(self._context):
                 loaded = await self._from_context(context)
             elif may_use_pod:
                 origin = "the pod's ServiceAccount"
@@ -94,11 +86,11 @@ class Source:
             else:
                 raise KubeconfigError("it sets no current-context; pass --context")
         except (KubeconfigError, ConfigException, OSError) as error:
-            raise CannotRunError(f"cannot use {origin}: {error}") from None
+            raise ApiError(0, f"cannot use {origin}: {error}") from None
         except (AttributeError, LookupError, TypeError, ValueError):
             # Python's own message for a value of the wrong type may quote that value.
             problem = "a field is missing or has the wrong type; `kubectl version` may name it"
-            raise CannotRunError(f"cannot use {origin}: {problem}") from None
+            raise ApiError(0, f"cannot use {origin}: {problem}") from None
         # Someone may switch the current context while we run. We stay with this one.
         self._loaded, self._context = loaded, loaded.context
         return loaded
@@ -106,13 +98,13 @@ class Source:
     async def _from_context(self, context: Context) -> Credentials:
         endpoint = _endpoint(context.cluster)
         self._require_same_server(endpoint)
-        identity = _Identity()
-        # Like kubectl, send no token over a network in the clear.
-        if endpoint.server.is_https or endpoint.server.is_loopback or self._trusts_plain_http:
-            identity = await _identity(context)
         headers = _impersonation_headers(context.user | self._impersonation)
-        if authorization := identity.authorization or endpoint.server.authorization:
-            headers.append(("Authorization", authorization))
+        identity = _Identity()
+        # Like kubectl, send no credential in the clear, not even to this machine.
+        if endpoint.server.is_https:
+            identity = await _identity(self._kubeconfig, context)
+            if authorization := identity.authorization or endpoint.server.authorization:
+                headers.append(("Authorization", authorization))
         if not all(value.isprintable() for _, value in headers):
             raise KubeconfigError("its token, or a name to impersonate, has a control character")
         endpoint = replace(endpoint, client_certificate=identity.client_certificate)
@@ -124,7 +116,7 @@ class Source:
         load_incluster_config(pod, try_refresh_token=False)  # type: ignore[no-untyped-call]
         server = addresses.parse(pod.host, "KUBERNETES_SERVICE_HOST", default_scheme="https")
         ca = Path(str(pod.ssl_ca_cert)).read_bytes()
-        endpoint = Endpoint(server, addresses.proxy_for(server, as_pod=True), ca)
+        endpoint = Endpoint(server, addresses.proxy_for(server), ca)
         self._require_same_server(endpoint)
         headers = _impersonation_headers(self._impersonation)
         headers.append(("Authorization", pod.api_key["BearerToken"].strip()))
@@ -144,7 +136,7 @@ def _endpoint(cluster: Object) -> Endpoint:
     return Endpoint(server, proxy, ca, insecure, cluster.get("tls-server-name"))
 
 
-async def _identity(context: Context) -> _Identity:
+async def _identity(config: Kubeconfig, context: Context) -> _Identity:
     """Where a user has several kinds of credentials, the same one wins as in kubectl."""
     user = context.user
     certificate = kubeconfig.read_pem(user, "client-certificate")
@@ -160,26 +152,15 @@ async def _identity(context: Context) -> _Identity:
     if "username" in user:
         return _Identity(addresses.basic_auth(user["username"], user.get("password", "")), pair)
     if "auth-provider" in user:
-        return _Identity(_bearer(await _provider_token(context)), pair)
+        if (name := user["auth-provider"].get("name")) != "oidc":
+            raise KubeconfigError(f'its auth-provider "{name}" needs replacing by an exec plugin')
+        return _Identity(_bearer(await oidc.id_token(config, context)), pair)
     if "exec" in user and not pair:
         issued = await exec_plugin.run(user["exec"], context.cluster)
         lifetime = issued.expires.timestamp() - time.time() if issued.expires else math.inf
         authorization = _bearer(issued.token) if issued.token else None
         return _Identity(authorization, issued.client_certificate, lifetime)
     return _Identity(client_certificate=pair)
-
-
-async def _provider_token(context: Context) -> str:
-    provider = context.user["auth-provider"]
-    name, config = provider.get("name"), provider.get("config") or {}
-    if name == "oidc":
-        return await oidc.id_token(context)
-    # kubectl dropped this provider in 1.26, but the library still runs its gcloud command.
-    if name == "gcp" and "cmd-path" in config:
-        return str((await google_auth_credentials(config)).token)  # type: ignore[no-untyped-call]
-    if name == "gcp" and "access-token" in config:
-        return str(config["access-token"])
-    raise KubeconfigError(f'the auth-provider "{name}" is not supported; use an exec plugin')
 
 
 def _bearer(token: str) -> str:

@@ -14,8 +14,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from subprocess import DEVNULL, PIPE
 
-from guard_defaults.api.names import Object
-from guard_defaults.connection.kubeconfig import KubeconfigError, read_pem
+from guard_defaults.connection.errors import KubeconfigError
+from guard_defaults.connection.kubeconfig import read_pem
+from guard_defaults.connection.resource import Object
 
 _EXTENSION = "client.authentication.k8s.io/exec"
 

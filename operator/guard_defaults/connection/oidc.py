@@ -11,9 +11,10 @@ from urllib.parse import quote_plus, urlencode
 
 import aiohttp
 
-from guard_defaults.api.names import Object
-from guard_defaults.connection import addresses, kubeconfig
-from guard_defaults.connection.kubeconfig import Context, KubeconfigError
+from guard_defaults.connection import addresses
+from guard_defaults.connection.errors import KubeconfigError
+from guard_defaults.connection.kubeconfig import Context, Kubeconfig, read_pem
+from guard_defaults.connection.resource import Object
 from guard_defaults.connection.transport import Endpoint, Transport
 
 # A token that has less time left than this may expire on its way to the API server.
@@ -21,25 +22,33 @@ _MARGIN_SECONDS = 10
 _TIMEOUT = aiohttp.ClientTimeout(30)
 
 
-async def id_token(context: Context) -> str:
+async def id_token(kubeconfig: Kubeconfig, context: Context) -> str:
     """The user's ID token. One that has expired is refreshed first."""
     config = context.user["auth-provider"].get("config") or {}
-    if config.get("id-token") and not _has_expired(config["id-token"]):
-        return str(config["id-token"])
+    if _needs_refresh(config):
+        # An issuer that sends a new refresh token has revoked the old one, so it must be saved.
+        async with kubeconfig.editing_user(context) as user:
+            config = user["auth-provider"].get("config") or {}
+            # Another command may have refreshed it while we waited for the lock.
+            if _needs_refresh(config):
+                config |= await _new_tokens(config)
+    return str(config["id-token"])
+
+
+async def _new_tokens(config: Object) -> Object:
     for name in ("refresh-token", "idp-issuer-url", "client-id"):
         if not config.get(name):
             raise KubeconfigError(f"its OIDC user has no valid id-token and no {name}; sign in")
     answer = await _refresh(config)
     if not answer.get("id_token"):
         raise KubeconfigError("the OIDC issuer sent no id_token; sign in with the openid scope")
-    # An issuer that sends a new refresh token has revoked the old one, so it must be saved.
     refresh_token = answer.get("refresh_token") or config["refresh-token"]
-    tokens = {"id-token": answer["id_token"], "refresh-token": refresh_token}
-    kubeconfig.update_auth_provider(context, tokens)
-    return str(answer["id_token"])
+    return {"id-token": answer["id_token"], "refresh-token": refresh_token}
 
 
-def _has_expired(token: str) -> bool:
+def _needs_refresh(config: Object) -> bool:
+    if not (token := config.get("id-token")):
+        return True
     try:
         _, payload, _ = token.split(".")
         claims = json.loads(base64.urlsafe_b64decode(payload + "=="))
@@ -51,7 +60,7 @@ def _has_expired(token: str) -> bool:
 async def _refresh(config: Object) -> Object:
     """The issuer's answer to a refresh grant (RFC 6749, section 6)."""
     issuer = config["idp-issuer-url"].rstrip("/")
-    ca = kubeconfig.read_pem(config, "idp-certificate-authority")
+    ca = read_pem(config, "idp-certificate-authority")
     discovery = await _call(f"{issuer}/.well-known/openid-configuration", ca)
     if not discovery or not (url := discovery.get("token_endpoint")):
         raise KubeconfigError("its idp-issuer-url does not answer as an OIDC issuer")
@@ -72,6 +81,8 @@ async def _call(
 ) -> Object | None:
     """GET the URL, or POST the form to it. The JSON answer, or None if the issuer refuses."""
     server = addresses.parse(url, "idp-issuer-url", default_scheme="https")
+    if not server.is_https:
+        raise KubeconfigError(f"its OIDC issuer must use https, and {server.url} does not")
     transport = Transport(Endpoint(server, addresses.proxy_for(server), ca))
     headers = [("Accept", "application/json")]
     if authorization:

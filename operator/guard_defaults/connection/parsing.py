@@ -13,7 +13,7 @@ from typing import Any
 import aiohttp
 import orjson
 
-from guard_defaults.api.names import Object
+from guard_defaults.connection.resource import Object
 
 # Far deeper than any field that we read, and far from Python's recursion limit.
 MAX_DEPTH = 100

@@ -1,7 +1,10 @@
 """A kind of object in the Kubernetes API, and its URL paths."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import quote
+
+Object = dict[str, Any]
+"""A JSON object."""
 
 
 class Resource(NamedTuple):

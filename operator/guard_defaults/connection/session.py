@@ -15,12 +15,10 @@ import aiohttp
 import orjson
 from aiohttp.http_exceptions import HttpProcessingError
 
-from guard_defaults import __version__
-from guard_defaults.api.errors import CannotRunError
-from guard_defaults.api.names import APP, Object
 from guard_defaults.connection.clock import ServerClock
-from guard_defaults.connection.credentials import Credentials, Source
-from guard_defaults.connection.kubeconfig import KubeconfigError
+from guard_defaults.connection.credentials import CredentialLoader, Credentials
+from guard_defaults.connection.errors import ApiError, KubeconfigError
+from guard_defaults.connection.resource import Object
 from guard_defaults.connection.transport import Transport
 
 TIMEOUT = 10.0
@@ -28,15 +26,6 @@ _MAX_RETRIES = 10
 _JSON = "application/json"
 
 Query = Mapping[str, str]
-
-
-class ApiError(Exception):
-    """A failed call. `status` is 0 if no answer came, and `retry_after` if no wait was asked."""
-
-    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
-        super().__init__(message)
-        self.status = status
-        self.retry_after = retry_after
 
 
 class Session:
@@ -49,14 +38,16 @@ class Session:
     context: str | None
     """The name of the kubeconfig's context. None for the pod's ServiceAccount."""
 
-    def __init__(self, source: Source | None = None) -> None:
-        self._source = source or Source()
+    def __init__(self, loader: CredentialLoader, user_agent: str) -> None:
+        """`user_agent` is PROGRAM/VERSION. The program is also the field manager of each write."""
+        self._loader = loader
+        self._user_agent = user_agent
         self._renewing = asyncio.Lock()
         self._clock = ServerClock()
         self._transports = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
-        self._credentials = await self._source.current()
+        self._credentials = await self._loader.current()
         self._use_new_transport(self._credentials)
         self.server = self._credentials.endpoint.server.url
         self.namespace, self.context = self._credentials.namespace, self._credentials.context
@@ -84,10 +75,10 @@ class Session:
         """
         if time.monotonic() >= self._credentials.renew_at:
             # The old credentials may still work. If they do not, the 401 below gives the cause.
-            with contextlib.suppress(CannotRunError):
+            with contextlib.suppress(ApiError):
                 await self._renew(self._credentials)
         headers = [("Accept", _JSON), ("Content-Type", content_type)]
-        headers.append(("User-Agent", f"{APP}/{__version__}"))
+        headers.append(("User-Agent", self._user_agent))
         url, deadline = self.server + path, time.monotonic() + timeout
         retries, has_renewed = 0, False
         while True:
@@ -108,7 +99,7 @@ class Session:
                 has_renewed = True
                 try:
                     await self._renew(credentials)
-                except CannotRunError as cause:
+                except ApiError as cause:
                     raise ApiError(error.status, f"{error}; {cause}") from cause
             elif retries < _MAX_RETRIES and 0 < error.retry_after < longest_wait:
                 retries += 1
@@ -147,7 +138,7 @@ class Session:
             # Requests that failed together renew once, so that an exec plugin prompts once.
             if self._credentials is not stale:
                 return
-            renewed = await self._source.load()
+            renewed = await self._loader.load()
             # An open connection keeps the certificates that it began with.
             if renewed.endpoint != self._transport.endpoint:
                 self._use_new_transport(renewed)
@@ -159,7 +150,7 @@ class Session:
             self._transport = Transport(credentials.endpoint)
         except (KubeconfigError, OSError) as error:
             origin = "the kubeconfig" if credentials.context else "the pod's ServiceAccount"
-            raise CannotRunError(f"cannot use {origin}: {error}") from error
+            raise ApiError(0, f"cannot use {origin}: {error}") from error
         self._transports.push_async_callback(self._transport.close)
 
 
@@ -175,7 +166,9 @@ async def _error_of(response: aiohttp.ClientResponse, server: str) -> ApiError:
     message = f"{server} answered {status} {http.client.responses.get(status, '')}".rstrip()
     with contextlib.suppress(ValueError, KeyError, TypeError):
         message = str(orjson.loads(await response.text(errors="replace"))["message"]) or message
-    if status == HTTPStatus.UNAUTHORIZED:
+    if status == HTTPStatus.UNAUTHORIZED and server.startswith("http:"):
+        message = f"{server} asks for credentials, which are sent only over https: {message}"
+    elif status == HTTPStatus.UNAUTHORIZED:
         message = f"the API server refused our credentials: {message}"
 
     # As in client-go, a 429 is always retried, and a 5xx only if it says when.

@@ -14,7 +14,7 @@ from kubernetes.aio.client.rest import RESTClientObject
 from multidict import CIMultiDict
 
 from guard_defaults.connection.addresses import Address
-from guard_defaults.connection.kubeconfig import KubeconfigError
+from guard_defaults.connection.errors import KubeconfigError
 
 _SOCKS_PORT = 1080
 

@@ -19,9 +19,10 @@ from guard_defaults.admission.chain import Chain
 from guard_defaults.admission.hook_loading import NamedHook
 from guard_defaults.admission.server import Server
 from guard_defaults.cluster import discovery, resources
+from guard_defaults.cluster.connecting import connect
 from guard_defaults.cluster.loops import run_together, wait_until
 from guard_defaults.connection.client import Cluster
-from guard_defaults.connection.credentials import Source
+from guard_defaults.connection.credentials import CredentialLoader
 from guard_defaults.controller import leader
 from guard_defaults.controller.context import ControllerContext
 from guard_defaults.controller.options import Options
@@ -69,8 +70,8 @@ class Replica:
         """
         logs.configure(flags.log_level)
         async with contextlib.AsyncExitStack() as stack:
-            source = Source(flags.kubeconfig, flags.context)
-            cluster = await stack.enter_async_context(Cluster(source=source))
+            loader = CredentialLoader(flags.kubeconfig, flags.context)
+            cluster = await stack.enter_async_context(connect(loader))
             options = Options.of(flags, cluster.namespace)
             links = hook_loading.load(options.hooks)
             webhook_socket = stack.enter_context(
