@@ -7,11 +7,11 @@ from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 from guard_defaults.connection.client import ApiError
-from guard_defaults.controller.runtime.election import LEASE_DURATION, RETRY_PERIOD, Election
+from guard_defaults.controller.runtime.election import LEASE_DURATION, PERIOD, Election
 from tests.support.virtual_time import clock, in_virtual_time, start
 
 OPTIONS = SimpleNamespace(namespace="guard-defaults", owner_cluster_role=None)
-TAKEOVER_SECONDS = LEASE_DURATION + 2 * RETRY_PERIOD + 1
+TAKEOVER_SECONDS = LEASE_DURATION + PERIOD + 1
 
 
 class Replica:
@@ -48,6 +48,7 @@ class Replica:
             raise ApiError(409, "the object has been modified")
         lease["metadata"]["resourceVersion"] = str(int(version or 0) + 1)
         self.store["lease"] = lease
+        return copy.deepcopy(lease)
 
     async def _travel(self):
         await sleep(0.01)
@@ -98,7 +99,7 @@ async def test_a_leader_that_is_cut_off_stops_before_another_starts():
 async def test_a_short_outage_does_not_end_the_term():
     leader, _ = await leader_and_follower()
     leader.connected = False
-    await sleep(6)
+    await sleep(4)
     assert leader.reconciling
     leader.connected = True
     await sleep(6)
@@ -110,7 +111,7 @@ async def test_a_released_lease_is_taken_at_the_next_try():
     leader, follower = await leader_and_follower()
     leader.task.cancel()
     await leader.election.release()
-    assert await leaders_during(RETRY_PERIOD + 1, leader, follower) == [follower]
+    assert await leaders_during(PERIOD + 1, leader, follower) == [follower]
 
 
 @in_virtual_time

@@ -24,6 +24,9 @@ class ApiServer:
         """The status with which every request fails."""
         self.watch_fault = None
         """The status with which watches fail, or one of "stall", "end" and "lag"."""
+        self.queue_seconds = None
+        """If set, each new request waits this long for a 429, while open watches go on."""
+        self.watches = 0
         self.lists = 0
         self.reads = 0
         for name, value in values.items():
@@ -41,10 +44,12 @@ class ApiServer:
         self.version = self.oldest_version = version
 
     async def pages(self, path, query):
+        await self._admit()
         self.lists += 1
         yield self._page()
 
     async def get(self, path, query=None, timeout=None):
+        await self._admit()
         self.reads += query is not None
         page = self._page()
         if query is None:
@@ -53,11 +58,14 @@ class ApiServer:
         items = [obj for obj in page["items"] if name in ("", obj["metadata"]["name"])]
         return page | {"items": items[:1]}
 
-    async def watch(self, path, query, seconds):
+    async def watch(self, path, query, seconds, on_open):
+        await self._admit()
+        self.watches += 1
         sent, ends_at = int(query["resourceVersion"]), clock() + seconds
         self._check()
         if sent < self.oldest_version:
             raise ApiError(410, "too old resource version")
+        on_open()
         while clock() < ends_at:
             self._check()
             if self.watch_fault == "end":
@@ -72,6 +80,11 @@ class ApiServer:
                     sent = version_of(obj)
                     yield {"type": "MODIFIED" if obj["value"] else "DELETED", "object": obj}
             await sleep(0.25)
+
+    async def _admit(self):
+        if self.queue_seconds is not None:
+            await sleep(self.queue_seconds)
+            raise ApiError(429, "too many requests", retry_after=32)
 
     def _page(self):
         self._check()
@@ -89,8 +102,10 @@ def version_of(obj):
     return int(obj["metadata"]["resourceVersion"])
 
 
-async def following(server):
-    informer = Informer(server, POLICIES, lambda obj: obj["value"], clock=clock)
+async def following(server, for_reviews=True):
+    informer = Informer(
+        server, POLICIES, lambda obj: obj["value"], for_reviews=for_reviews, clock=clock
+    )
     start(informer.run())
     await sleep(1)
     assert informer.synced
@@ -103,15 +118,73 @@ async def stays_fresh(informer, seconds):
         assert informer.fresh, f"stale at {clock()} s"
 
 
+@pytest.mark.parametrize(("for_reviews", "watches"), [(True, 10), (False, 3)])
 @in_virtual_time
-async def test_at_rest_it_stays_fresh_on_one_list():
+async def test_at_rest_it_stays_fresh_on_one_list_and_a_few_watches(for_reviews, watches):
     server = ApiServer(a="1", b="1")
-    informer = await following(server)
+    informer = await following(server, for_reviews)
     server.write("a", "2")
     server.write("b", None)
     await stays_fresh(informer, 120)
     assert informer.items == {"a": "2"}
-    assert (server.lists, server.reads) == (1, 0)
+    assert (server.lists, server.reads, server.watches) == (1, 0, watches)
+
+
+@pytest.mark.parametrize("queue_seconds", [0, 17], ids=["rejected", "queued"])
+@in_virtual_time
+async def test_while_it_is_throttled_the_spare_watch_keeps_it_current(queue_seconds):
+    server = ApiServer(a="1", b="1")
+    informer = await following(server)
+    server.queue_seconds = queue_seconds
+    await stays_fresh(informer, 600)
+    server.write("a", None)
+    await sleep(0.5)
+    assert (informer.items, informer.live) == ({"b": "1"}, True)
+
+    server.queue_seconds = None
+    await stays_fresh(informer, 60)
+    assert (informer.failure, server.lists, server.reads) == (None, 1, 0)
+
+
+@in_virtual_time
+async def test_if_the_spare_watch_ends_while_it_is_throttled_it_is_stale_at_once():
+    server = ApiServer(a="1")
+    informer = await following(server)
+    server.queue_seconds = 0
+    await stays_fresh(informer, 60)
+    server.watch_fault = "end"
+    await sleep(0.5)
+    assert (informer.fresh, informer.live) == (False, False)
+
+    server.write("a", "2")
+    server.queue_seconds = server.watch_fault = None
+    await sleep(12)
+    assert (informer.items, informer.fresh) == ({"a": "2"}, True)
+
+
+@in_virtual_time
+async def test_an_open_spare_watch_excuses_no_failure_but_throttling():
+    server = ApiServer(a="1")
+    informer = await following(server)
+
+    async def unanswered():
+        raise ApiError(0, "timed out")
+
+    server._admit = unanswered
+    await sleep(STALE_SECONDS + 15)
+    assert not informer.fresh
+
+
+@in_virtual_time
+async def test_each_change_is_applied_once_and_in_order_though_two_watches_bring_it():
+    server = ApiServer(a="1")
+    informer = await following(server)
+    values = []
+    with informer.subscribed(lambda key, old: values.append(informer.items[key])):
+        for value in "234":
+            server.write("a", value)
+        await sleep(1)
+    assert values == ["2", "3", "4"]
 
 
 @pytest.mark.parametrize("fault", ["end", 0], ids=["ended early", "connection lost"])
@@ -124,7 +197,7 @@ async def test_a_broken_watch_is_resumed_with_no_other_request(fault):
         server.watch_fault = None
         return watch(*arguments)
 
-    informer = await following(server)
+    informer = await following(server, for_reviews=False)
     server.watch, server.watch_fault = next_watch_works, fault
     server.write("b", None)
     await sleep(0.5)

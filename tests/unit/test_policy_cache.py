@@ -26,7 +26,8 @@ class ApiServer:
         items = [self._policy] if path == POLICIES.path() else []
         yield {"metadata": {"resourceVersion": "1"}, "items": items}
 
-    async def watch(self, path, query, seconds):
+    async def watch(self, path, query, seconds, on_open):
+        on_open()
         await sleep(seconds)
         yield {"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "1"}}}
 

@@ -1,7 +1,12 @@
 """The informer: a local copy of one kind's objects, kept by a list and then by watches.
 
 Unlike client-go's informer it knows how old its copy is. It asks the API server to end each watch
-after WATCH_SECONDS, and a watch that ends on time proves that no event is stuck on the way.
+after a set time, and a watch that ends on time proves that no event is stuck on the way. Bookmarks
+could not prove that: the API server sends none while a kind's resourceVersion stands still.
+
+An API server that throttles us lets no new watch open, but goes on serving those that are. So an
+informer that reviews depend on also holds a *spare* watch open. For as long as the spare lasts and
+new watches are answered with 429, the spare alone keeps the copy current.
 
 Kopf's indexes cannot do this job: they keep an object that was deleted while the watch was down,
 and do not tell when they are complete or stale.
@@ -10,23 +15,34 @@ and do not tell when they are complete or stale.
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from functools import partial
 from http import HTTPStatus
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, TypeVar
 
 from guard_defaults.api.names import Object
 from guard_defaults.cluster import discovery
-from guard_defaults.cluster.loops import NEVER, Clock, Trigger, reconcile_loop, yielding
+from guard_defaults.cluster.loops import (
+    NEVER,
+    Clock,
+    Trigger,
+    reconcile_loop,
+    run_together,
+    wait_until,
+    yielding,
+)
 from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.connection.resource import Resource
 
-WATCH_SECONDS = 10
-STALE_SECONDS = 25
+STALE_SECONDS = 35
+"""How old the copy of an informer that is `for_reviews` may be."""
+_REVIEW_WATCH_SECONDS = 15
+_OTHER_WATCH_SECONDS = 45
+_SPARE_WATCH_SECONDS = 7 * 24 * 3600
 # The first watch after a break is short, so that its end soon proves that the copy has caught up.
 _CATCH_UP_SECONDS = 1
 _RETRY_SECONDS = 0.5
 _FORBIDDEN_RETRY_SECONDS = 2
-_DISCOVERY_SECONDS = 2
 # Too short for the client to wait out the `Retry-After: 5` of an API server that is starting.
 _RESTORE_CHECK_TIMEOUT = 5
 
@@ -38,6 +54,7 @@ class Informer(Generic[T]):
 
     `name` and `namespace` narrow what is watched. Informers that are `beside` one another list in
     turn, so that only one page is in memory, and share the key strings that they have in common.
+    One that is `for_reviews` proves its copy current more often, and holds a spare watch.
     """
 
     def __init__(
@@ -49,6 +66,7 @@ class Informer(Generic[T]):
         name: str | None = None,
         namespace: str | None = None,
         beside: "Informer[Any] | None" = None,
+        for_reviews: bool = False,
         clock: Clock = time.monotonic,
     ) -> None:
         self.resource = resource
@@ -72,7 +90,10 @@ class Informer(Generic[T]):
         self._beside = beside
         self._list_lock: asyncio.Lock = beside._list_lock if beside else asyncio.Lock()
         self._listeners: list[Callable[[str, T | None], None]] = []
-        self._confirmed_at = NEVER
+        self._for_reviews = for_reviews
+        self._watch_seconds = _REVIEW_WATCH_SECONDS if for_reviews else _OTHER_WATCH_SECONDS
+        self._confirmed_at = self._failed_at = NEVER
+        self._spare_is_open = False
         self._version: str | None = None
         """The resourceVersion that the next watch starts from. None means that a list is due."""
         self._last_change: tuple[str, str | None] | None = None
@@ -82,8 +103,10 @@ class Informer(Generic[T]):
 
     @property
     def fresh(self) -> bool:
-        """Whether the copy is known to have been current within the last STALE_SECONDS."""
-        return self._age() < STALE_SECONDS
+        """Whether the copy is known to have been current a short while ago."""
+        limit = STALE_SECONDS if self._for_reviews else 2 * _OTHER_WATCH_SECONDS
+        known_at = self._failed_at if self._relies_on_spare() else self._confirmed_at
+        return self._clock() - known_at < limit
 
     @property
     def forbidden(self) -> bool:
@@ -111,16 +134,19 @@ class Informer(Generic[T]):
             self._own_writes[key] = version
             self._store(key, self._transform(obj))
 
-    async def run(self, contained: bool = False) -> NoReturn:
+    async def run(self, contained: bool = False) -> None:
         """Keep the copy current. If `contained`, a bug is logged and retried, and not raised."""
-        name = f"watching {self.resource.plural}"
-        await reconcile_loop(name, self._step, every=0, retry=_RETRY_SECONDS, contained=contained)
+        steps = {f"watching {self.resource.plural}": self._step}
+        if self._for_reviews:
+            steps[f"the spare watch of {self.resource.plural}"] = self._hold_spare
+        loop = partial(reconcile_loop, every=0, retry=_RETRY_SECONDS, contained=contained)
+        await run_together(*(loop(name, step) for name, step in steps.items()))
 
     async def _step(self) -> None:
         try:
             if self._version is None:
                 await self._list_if_served()
-            elif self.live and self._was_just_watching():
+            elif self._relies_on_spare() or (self.live and self._was_just_watching()):
                 await self._keep_watching()
             else:
                 await self._resume_after_outage()
@@ -129,7 +155,6 @@ class Informer(Generic[T]):
             if error.status == HTTPStatus.NOT_FOUND:
                 self._version = self.failure = None
                 await self._finish_list(list(self.items), served=False)
-                await asyncio.sleep(_DISCOVERY_SECONDS)
             elif error.status == HTTPStatus.GONE:
                 self._version = None
                 await asyncio.sleep(0.1)
@@ -144,7 +169,8 @@ class Informer(Generic[T]):
         We retry those quickly, since it sends admission reviews as soon as it is up, and they wait
         for this informer.
         """
-        was_forbidden, self.failure = self.forbidden, error
+        was_forbidden, self.failure, self._failed_at = self.forbidden, error, self._clock()
+        self.live = self._relies_on_spare()
         if error.status == HTTPStatus.SERVICE_UNAVAILABLE:
             error.retry_after = 0
         if was_forbidden and self.forbidden:
@@ -152,12 +178,13 @@ class Informer(Generic[T]):
 
     async def _list_if_served(self) -> None:
         """A kind that was missing is looked for in discovery, which costs the server no LIST."""
-        if self.served or not self.synced or await discovery.serves(self._cluster, self.resource):
-            async with self._list_lock:
-                await self._list()
-        else:
-            self._confirm(self._clock())
-            await asyncio.sleep(_DISCOVERY_SECONDS)
+        if self.synced and not self.served:
+            await asyncio.sleep(self._watch_seconds / 5)
+            if not await discovery.serves(self._cluster, self.resource):
+                self._confirm(self._clock())
+                return
+        async with self._list_lock:
+            await self._list()
 
     async def _list(self) -> None:
         """Update `items` in place, so that a second list takes little more memory than a first."""
@@ -190,7 +217,7 @@ class Informer(Generic[T]):
         """Run one watch. If its connection breaks, go on at once from where it stopped."""
         if self.failure is None:
             try:
-                await self._watch(WATCH_SECONDS)
+                await self._watch(self._watch_seconds)
                 return
             except ApiError as error:
                 if error.status or not self._was_just_watching():
@@ -230,20 +257,54 @@ class Informer(Generic[T]):
 
     async def _watch(self, seconds: int) -> None:
         """Apply events until the API server ends the watch on time, or raise ApiError."""
-        # If this process is frozen, what it reads afterwards is only as new as the watch's end.
-        ends_at = self._clock() + seconds
+        ends_at = NEVER
+
+        def opened() -> None:
+            nonlocal ends_at
+            ends_at = self._clock() + seconds
+
+        async for event in self._events(seconds, opened):
+            self._take(event)
+            # If this process is frozen, what it reads afterwards is only as new as the watch's end.
+            self._confirm(min(self._clock(), ends_at))
+        if self._clock() < ends_at - seconds / 10:
+            raise ApiError(0, "the watch ended early")
+        self._confirm(min(self._clock(), ends_at))
+
+    async def _hold_spare(self) -> None:
+        """Run one long watch beside the short ones. It may stall, so it confirms nothing."""
+
+        def opened() -> None:
+            self._spare_is_open = True
+
+        await wait_until(lambda: self.live and self._version)
+        try:
+            async for event in self._events(_SPARE_WATCH_SECONDS, opened):
+                self._take(event)
+            raise ApiError(0, "the watch ended")
+        finally:
+            self._spare_is_open = False
+            self.live = self.live and self.failure is None
+
+    def _relies_on_spare(self) -> bool:
+        return self._spare_is_open and self.failure is not None and self.failure.is_throttled
+
+    def _events(self, seconds: int, on_open: Callable[[], None]) -> AsyncIterator[Object]:
         query = self._query | {"resourceVersion": self._version or ""}
-        async for event in self._cluster.watch(self._path, query, seconds):
-            version = _version_of(event["object"])
+        return self._cluster.watch(self._path, query, seconds, on_open)
+
+    def _take(self, event: Object) -> None:
+        """Apply the event, unless the other watch has already brought it."""
+        if self._version is None:
+            # Skipping the event would leave a gap, should the list turn out to be older.
+            raise ApiError(HTTPStatus.GONE, "a list is under way")
+        version = _version_of(event["object"])
+        if _is_newer(version, self._version):
             # If a transform or a listener raises, list next. A watch would repeat this event.
             self._version = None
             if event["type"] != "BOOKMARK":
                 self._apply(event["object"], version, deleted=event["type"] == "DELETED")
             self._version = version
-            self._confirm(min(self._clock(), ends_at))
-        if self._clock() < ends_at - seconds / 10:
-            raise ApiError(0, "the watch ended early")
-        self._confirm(min(self._clock(), ends_at))
 
     def _apply(self, obj: Object, version: str, deleted: bool) -> None:
         key = key_of(obj)
@@ -269,12 +330,9 @@ class Informer(Generic[T]):
     def _confirm(self, at: float) -> None:
         self._confirmed_at, self.live, self.failure = at, True, None
 
-    def _age(self) -> float:
-        return self._clock() - self._confirmed_at
-
     def _was_just_watching(self) -> bool:
         """Whether the copy was confirmed within one watch's length, as it is while watches work."""
-        return self._age() < WATCH_SECONDS + 1
+        return self._clock() - self._confirmed_at < self._watch_seconds + 1
 
 
 def without_managed_fields(obj: Object) -> Object:

@@ -4,11 +4,11 @@ import contextlib
 import json
 import math
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from http import HTTPStatus
 from typing import Any
 
-from guard_defaults.connection import parsing
+from guard_defaults.connection import parsing, transport
 from guard_defaults.connection.errors import ApiError
 from guard_defaults.connection.resource import Object, Resource
 from guard_defaults.connection.session import TIMEOUT, Query, Session
@@ -19,6 +19,9 @@ __all__ = ["PAGE_BYTES", "PAGE_SIZE", "TIMEOUT", "ApiError", "Cluster", "Query"]
 PAGE_SIZE = 500
 # Parsed JSON takes up to 40 times its size in memory, and 500 objects can be 750 MiB.
 PAGE_BYTES = 2 * 2**20
+
+# A busy API server queues a request for up to 15 s, and only then answers 429.
+_WATCH_OPENING_SECONDS = 17
 
 _MERGE_PATCH = "application/merge-patch+json"
 # With the charset, the library sends our bytes as they are. Its own encoder would write surrogate
@@ -122,8 +125,10 @@ class Cluster(Session):
             for item in page.pop("items", None) or ():
                 yield item
 
-    async def watch(self, path: str, query: Query, seconds: int) -> AsyncIterator[Object]:
-        """Events, until the server ends the watch after `seconds`.
+    async def watch(
+        self, path: str, query: Query, seconds: int, on_open: Callable[[], None] = lambda: None
+    ) -> AsyncIterator[Object]:
+        """Events, until the server ends the watch `seconds` after it has let it open.
 
         A watch that is still open five seconds later has stalled, and raises ApiError.
         """
@@ -133,7 +138,11 @@ class Cluster(Session):
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        async with self.open("GET", path, query, timeout=seconds + 5) as response:
+        async with self.open(
+            "GET", path, query, timeout=_WATCH_OPENING_SECONDS, read_timeout=seconds + 5
+        ) as response:
+            transport.keep_alive(response)
+            on_open()
             async for line in parsing.read_lines(response):
                 event = await parsing.parse_response(line)
                 if event["type"] == "ERROR":

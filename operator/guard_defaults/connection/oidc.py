@@ -19,7 +19,7 @@ from guard_defaults.connection.transport import Endpoint, Transport
 
 # A token that has less time left than this may expire on its way to the API server.
 _MARGIN_SECONDS = 10
-_TIMEOUT = aiohttp.ClientTimeout(30)
+_TIMEOUT = 30
 
 
 async def id_token(kubeconfig: Kubeconfig, context: Context) -> str:

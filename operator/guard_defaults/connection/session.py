@@ -71,7 +71,7 @@ class Session:
         """The open response to a request that succeeded. The caller closes it.
 
         The path may have a query. A server that asks us to wait is tried again, as in client-go,
-        but only within the timeout, which covers the reading of the response too.
+        but only within the timeout, which ends when the response begins.
         """
         if time.monotonic() >= self._credentials.renew_at:
             # The old credentials may still work. If they do not, the 401 below gives the cause.
@@ -80,20 +80,20 @@ class Session:
         headers = [("Accept", _JSON), ("Content-Type", content_type)]
         headers.append(("User-Agent", self._user_agent))
         url, deadline = self.server + path, time.monotonic() + timeout
-        retries, has_renewed = 0, False
+        retries, has_renewed, error = 0, False, None
         while True:
             credentials, sent_at = self._credentials, time.monotonic()
-            with self._as_api_error(timeout):
-                response = await self._transport.send(
-                    method, url, [*headers, *credentials.headers], body, _timeout_at(deadline)
-                )
-                if response.ok:
-                    # Only here: an error may come from a gateway, which has a clock of its own.
-                    date = response.headers.get("Date", "")
-                    self._clock.observe(date, seconds_waited=time.monotonic() - sent_at)
-                    return response
-                async with response:
-                    error = await _error_of(response, self.server)
+            with self._as_api_error(timeout, previous=error):
+                async with asyncio.timeout(deadline - sent_at):
+                    all_headers = [*headers, *credentials.headers]
+                    response = await self._transport.send(method, url, all_headers, body)
+                    if response.ok:
+                        # Only here: an error may come from a gateway, which has its own clock.
+                        date = response.headers.get("Date", "")
+                        self._clock.observe(date, seconds_waited=time.monotonic() - sent_at)
+                        return response
+                    async with response:
+                        error = await _error_of(response, self.server)
             longest_wait = deadline - time.monotonic() - 0.5
             if error.status == HTTPStatus.UNAUTHORIZED and not has_renewed:
                 has_renewed = True
@@ -116,19 +116,38 @@ class Session:
         body: Object | bytes | None = None,
         content_type: str = _JSON,
         timeout: float = TIMEOUT,
+        read_timeout: float | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Like `send`, but a failure while the response is being read is an ApiError too."""
+        """Like `send`, but a failure while the response is being read is an ApiError too.
+
+        Reading may take `read_timeout`, or by default what is left of `timeout`.
+        """
         path = f"{path}?{urlencode(query)}" if query else path
-        with self._as_api_error(timeout):
-            async with await self.send(method, path, body, content_type, timeout) as response:
-                yield response
+        deadline = time.monotonic() + timeout
+        response = await self.send(method, path, body, content_type, timeout)
+        # asyncio.timeout would cancel whatever the caller awaits between two reads.
+        timer = asyncio.get_running_loop().call_later(
+            read_timeout or deadline - time.monotonic(),
+            response.content.set_exception,
+            TimeoutError(),
+        )
+        with self._as_api_error(read_timeout or timeout):
+            try:
+                async with response:
+                    yield response
+            finally:
+                timer.cancel()
 
     @contextlib.contextmanager
-    def _as_api_error(self, timeout: float) -> Iterator[None]:
+    def _as_api_error(self, timeout: float, previous: ApiError | None = None) -> Iterator[None]:
+        """`previous` is the answer to the try before this one."""
         server = f"the API server at {self.server}"
         try:
             yield
         except TimeoutError as error:
+            # A server that throttles us keeps a request in its queue before it answers 429.
+            if previous and previous.is_throttled:
+                raise previous from error
             raise ApiError(0, f"{server} did not answer in {timeout:g}s") from error
         except (aiohttp.ClientError, HttpProcessingError, OSError, orjson.JSONDecodeError) as error:
             raise ApiError(0, f"cannot reach {server}: {error}") from error
@@ -152,12 +171,6 @@ class Session:
             origin = "the kubeconfig" if credentials.context else "the pod's ServiceAccount"
             raise ApiError(0, f"cannot use {origin}: {error}") from error
         self._transports.push_async_callback(self._transport.close)
-
-
-def _timeout_at(deadline: float) -> aiohttp.ClientTimeout:
-    seconds = max(deadline - time.monotonic(), 0.001)
-    # Without the threshold, aiohttp would round a longer timeout up to the whole second.
-    return aiohttp.ClientTimeout(seconds if seconds < math.inf else None, ceil_threshold=math.inf)
 
 
 async def _error_of(response: aiohttp.ClientResponse, server: str) -> ApiError:

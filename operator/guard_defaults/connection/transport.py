@@ -1,5 +1,6 @@
 """A pool of connections to one server: TLS as a kubeconfig asks for it, through any proxy."""
 
+import socket
 import ssl
 import tempfile
 from collections.abc import Iterable
@@ -17,6 +18,8 @@ from guard_defaults.connection.addresses import Address
 from guard_defaults.connection.errors import KubeconfigError
 
 _SOCKS_PORT = 1080
+# A peer that is gone is noticed after 10 s of silence and 3 probes, 5 s apart.
+_KEEPALIVE = {"TCP_KEEPIDLE": 10, "TCP_KEEPINTVL": 5, "TCP_KEEPCNT": 3}
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ class Transport(RESTClientObject):
         url: str,
         headers: Iterable[tuple[str, str]],
         body: object,
-        timeout: aiohttp.ClientTimeout,
+        timeout: float | None = None,
     ) -> aiohttp.ClientResponse:
         """The response, with its body still unread. A header may be given several times."""
         all_headers = CIMultiDict(headers)
@@ -67,7 +70,8 @@ class Transport(RESTClientObject):
         if self.proxy_headers and not self.endpoint.server.is_https:
             all_headers.update(self.proxy_headers)
         try:
-            sent = await self.request(method, url, all_headers, body, None, timeout)  # type: ignore[no-untyped-call]
+            limit = aiohttp.ClientTimeout(timeout)
+            sent = await self.request(method, url, all_headers, body, None, limit)  # type: ignore[no-untyped-call]
         except aiohttp.ClientHttpProxyError as error:
             raise ConnectionError(f"the proxy {self.proxy} answered {error.status}") from None
         except self._socks_errors as error:
@@ -95,6 +99,16 @@ class Transport(RESTClientObject):
             ssl=self.ssl_context,
             limit=self.maxsize,
         )
+
+
+def keep_alive(response: aiohttp.ClientResponse) -> None:
+    """Have TCP check a connection that may be silent for long, so that it ends if it is dead."""
+    transport = response.connection and response.connection.transport
+    if transport and (connection := transport.get_extra_info("socket")):
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+        for name, value in _KEEPALIVE.items():
+            if hasattr(socket, name):  # macOS lacks the first.
+                connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def _configuration(endpoint: Endpoint) -> Configuration:

@@ -11,7 +11,7 @@ from guard_defaults.connection.client import Cluster
 from guard_defaults.connection.resource import Resource
 from guard_defaults.controller.options import Options
 
-_ADOPTION_SECONDS = 10
+_ADOPTION_SECONDS = 60
 
 log = logging.getLogger(__name__)
 

@@ -1,4 +1,4 @@
-"""Leader election by a Lease, with the rules and periods of client-go's.
+"""Leader election by a Lease, with the rules of client-go's.
 
 The `kubernetes` library has an election too, but it creates its Lease by POST, which RBAC cannot
 limit to one name.
@@ -24,7 +24,8 @@ from guard_defaults.controller.options import Options
 
 LEASE_DURATION = 15
 RENEW_DEADLINE = 10
-RETRY_PERIOD = 2
+PERIOD = 5
+_RELEASE_TIMEOUT = 2
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,8 @@ class Election:
         self._clock = clock
         self._path = LEASES.path(LEASE, options.namespace)
         self._renewed_at = NEVER
+        self._written: Object | None = None
+        """The Lease as our last write left it, which saves the leader a read for each renewal."""
         self._observed_spec: Object | None = None
         self._observed_at = 0.0
 
@@ -60,7 +63,7 @@ class Election:
             await asyncio.wait_for(wait_until(self._is_fresh), LEASE_DURATION)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(
-                reconcile_loop("renewing the Lease", self._acquire_or_renew, every=RETRY_PERIOD)
+                reconcile_loop("renewing the Lease", self._acquire_or_renew, every=PERIOD)
             )
             while True:
                 await wait_until(lambda: self.leading)
@@ -79,15 +82,15 @@ class Election:
     async def release(self) -> None:
         """Give the Lease up, so that the next leader need not wait. Cancel `run` first."""
         with contextlib.suppress(ApiError):
-            lease = await self._cluster.get(self._path, timeout=RETRY_PERIOD)
+            lease = await self._cluster.get(self._path, timeout=_RELEASE_TIMEOUT)
             if lease["spec"].get("holderIdentity") == self.identity:
                 del lease["spec"]["holderIdentity"]
                 released = without_managed_fields(lease)
-                await self._cluster.replace(self._path, released, timeout=RETRY_PERIOD)
+                await self._cluster.replace(self._path, released, timeout=_RELEASE_TIMEOUT)
 
     async def _acquire_or_renew(self) -> None:
         started = self._clock()
-        lease = await self._cluster.find(self._path)
+        lease, self._written = self._written or await self._cluster.find(self._path), None
         if lease is None:
             lease = await owned_object(self._cluster, self._options, LEASES, LEASE)
         spec = lease.get("spec") or {}
@@ -107,7 +110,7 @@ class Election:
             return
         # This PUT creates a Lease that is absent. It fails if another replica has just written one.
         claimed = without_managed_fields(lease) | {"spec": self._held_by_us(spec)}
-        await self._cluster.replace(self._path, claimed)
+        self._written = await self._cluster.replace(self._path, claimed)
         self._renewed_at = started
 
     def _held_by_us(self, spec: Object) -> Object:

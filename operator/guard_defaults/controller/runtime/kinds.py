@@ -56,7 +56,8 @@ class KindCheck:
     async def check(self) -> None:
         # A check that fails counts as one that found nothing.
         missed_before, self._missed_last_time = self._missed_last_time, set()
-        groups = await discovery.api_groups(self._cluster)
+        needs_groups = not all(resource.version for resource in self._reviewed)
+        groups = await discovery.api_groups(self._cluster) if needs_groups else {}
         missed = set()
         for resource in self._reviewed:
             # A hook that names no version is checked at the group's preferred one.
