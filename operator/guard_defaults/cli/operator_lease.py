@@ -5,16 +5,17 @@ uninstall, `kubectl get gd` goes on saying Ready.
 """
 
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 from guard_defaults.api import names
 from guard_defaults.api.names import Object
 from guard_defaults.api.unstructured import get, items
+from guard_defaults.cli.times import parse_time
 from guard_defaults.cluster.listers import ignoring_forbidden
 from guard_defaults.cluster.resources import LEASES, MUTATING
 from guard_defaults.connection.client import Cluster
 
-# The leader renews the Lease every 2 s. If it dies, another pod takes over within about 17 s.
+# The leader renews the Lease every 5 s. If it dies, another pod takes over within about 20 s.
 STALE_AFTER = timedelta(seconds=30)
 
 _CONSEQUENCE = "so the policies' status may be out of date"
@@ -31,7 +32,7 @@ def lease_problem(lease: Object, now: datetime) -> str | None:
     """Why the Lease shows that no pod is the leader, or None if one does."""
     # The leader writes renewTime by its own clock, which may run ahead. The time in managedFields
     # comes from the API server's clock, so the earlier of the two counts.
-    times = [_parse_time(get(lease, "spec", "renewTime")), _last_write(lease)]
+    times = [parse_time(get(lease, "spec", "renewTime")), _last_write(lease)]
     renewed = min(filter(None, times), default=None)
     if get(lease, "spec", "holderIdentity") and renewed and now - renewed <= STALE_AFTER:
         return None
@@ -99,16 +100,8 @@ async def _search_for_lease(cluster: Cluster) -> Object | None:
 
 def _last_write(obj: Object, subresource: str | None = None) -> datetime | None:
     entries = items(obj, "metadata", "managedFields")
-    times = (_parse_time(e.get("time")) for e in entries if e.get("subresource") == subresource)
+    times = (parse_time(e.get("time")) for e in entries if e.get("subresource") == subresource)
     return max(filter(None, times), default=None)
-
-
-def _parse_time(text: str | None) -> datetime | None:
-    # The Lease may be a tenant's, and Go takes times that Python does not, such as the year 0.
-    try:
-        return datetime.fromisoformat(text or "").astimezone(UTC)
-    except (ValueError, OverflowError):
-        return None
 
 
 def _since(time: datetime | None, now: datetime) -> str:
