@@ -65,6 +65,11 @@ class Discovery:
         self._loss_seen_before = False
 
     async def refresh(self, wanted: Set[GroupVersion]) -> None:
+        await self._look(wanted)
+        if self._loss_seen_before:
+            await self._look(wanted)
+
+    async def _look(self, wanted: Set[GroupVersion]) -> None:
         groups = await api_groups(self._cluster) if wanted else {}
         registered = sorted(api for api in wanted if api[1] in groups.get(api[0], ()))
         answers = await asyncio.gather(*map(self._kinds, registered))

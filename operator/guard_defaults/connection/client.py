@@ -23,6 +23,7 @@ PAGE_BYTES = 2 * 2**20
 # A busy API server queues a request for up to 15 s, and only then answers 429.
 _WATCH_OPENING_SECONDS = 17
 
+_ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _MERGE_PATCH = "application/merge-patch+json"
 # With the charset, the library sends our bytes as they are. Its own encoder would write surrogate
 # pairs, which the API server refuses, since it reads the body of an apply as YAML.
@@ -87,6 +88,20 @@ class Cluster(Session):
         async with self.open("PATCH", path, query, patch or {}, _MERGE_PATCH) as response:
             await response.read()
             return response.headers.getall("Warning", [])
+
+    async def may(
+        self,
+        verb: str,
+        resource: Resource,
+        namespace: str | None = None,
+        name: str = "",
+        subresource: str = "",
+    ) -> bool:
+        """Whether we have this right. With no namespace, whether we have it in all of them."""
+        target = {"group": resource.group, "resource": resource.plural, "subresource": subresource}
+        attributes = target | {"verb": verb, "name": name, "namespace": namespace or ""}
+        review = await self.create(_ACCESS_REVIEWS, {"spec": {"resourceAttributes": attributes}})
+        return bool(review["status"]["allowed"])
 
     async def is_ready(self) -> bool:
         """Whether the API server's own /readyz passes."""

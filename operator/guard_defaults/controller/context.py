@@ -7,7 +7,7 @@ from guard_defaults.api.names import PROBE_WEBHOOK, WEBHOOK_CONFIGURATION, Objec
 from guard_defaults.api.unstructured import get
 from guard_defaults.cluster import resources
 from guard_defaults.cluster.informer import Informer, without_managed_fields
-from guard_defaults.cluster.loops import Trigger, reconcile_loop, run_together
+from guard_defaults.cluster.loops import Trigger, reconcile_loop, run_together, wait_until
 from guard_defaults.cluster.policy_cache import PolicyCache
 from guard_defaults.connection.client import Cluster
 from guard_defaults.controller.certificates.watcher import CertificateWatcher
@@ -45,6 +45,7 @@ class ControllerContext:
         self.reached = False
         """Whether the API server has ever called a replica. Until then, the webhooks fail open."""
         self._first_reached = Trigger()
+        self._became_fresh = Trigger()
 
     @property
     def triggers(self) -> list[Trigger]:
@@ -55,6 +56,7 @@ class ControllerContext:
             self.policy_cache.changed,
             self.certificate_watcher.changed,
             self._first_reached,
+            self._became_fresh,
         ]
 
     def is_fresh(self) -> bool:
@@ -79,11 +81,19 @@ class ControllerContext:
                 if entry["name"] != PROBE_WEBHOOK and entry.get("failurePolicy") == "Fail":
                     self.mark_reached()
 
+    async def _announce_freshness(self) -> None:
+        """A reconciler that skipped a pass on stale informers need not wait for its timer."""
+        while True:
+            await wait_until(self.is_fresh)
+            self._became_fresh.notify()
+            await wait_until(lambda: not self.is_fresh())
+
     async def run(self) -> None:
         await run_together(
             self.policy_cache.run(),
             self.secret.run(),
             *(configuration.run() for configuration in self.configurations.values()),
             self.certificate_watcher.run(),
+            self._announce_freshness(),
             reconcile_loop("reading the webhooks", self.recover_reached, *self.triggers, every=60),
         )

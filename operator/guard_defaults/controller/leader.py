@@ -17,7 +17,7 @@ async def lead(context: ControllerContext) -> None:
     cluster, options, policy_cache = context.cluster, context.options, context.policy_cache
     webhooks = WebhookReconciler(context)
     probe = WebhookProbe(context, webhooks)
-    installation = InstallationPoller(cluster, options.knative_namespace)
+    installation = InstallationPoller(cluster, options.knative_namespace, policy_cache.changed)
     coverage = CoverageCounter(cluster, policy_cache, options, installation)
     status = StatusReconciler(context, installation, probe, coverage)
 
@@ -27,7 +27,7 @@ async def lead(context: ControllerContext) -> None:
 
     await run_together(
         reconcile_loop("issuing the certificate", issue, context.secret.changed, every=1),
-        reconcile_loop("applying the CRD", lambda: crd_reconciler.reconcile(cluster), every=15),
+        reconcile_loop("applying the CRD", lambda: crd_reconciler.reconcile(cluster), every=30),
         keep_adopted(cluster, options, context.secret),
         webhooks.run(),
         probe.run(),

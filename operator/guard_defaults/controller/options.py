@@ -32,6 +32,7 @@ class Options:
     hooks: list[str]
     hook_timeout: float
     policy_reports: bool
+    memory_limit: int
 
     @classmethod
     def of(cls, flags: argparse.Namespace, namespace: str) -> Self:
@@ -49,7 +50,7 @@ class Options:
 
     @property
     def controller(self) -> str:
-        """The user name of Knative's controller, whose writes are not reviewed."""
+        """The user name of Knative's controller, which is never refused."""
         default = f"system:serviceaccount:{self.knative_namespace}:controller"
         return self.knative_controller or default
 

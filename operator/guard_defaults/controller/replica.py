@@ -100,7 +100,7 @@ class Replica:
         if self._server.draining:
             return "shutting down"
         if not self.context.policy_cache.fresh:
-            return "the policies and namespaces are not loaded, or are out of date"
+            return "the policies, namespaces or ServiceAccounts are not loaded, or are out of date"
         if certificates.pair is None:
             return f"Secret {self.context.options.secret} {certificates.problem or 'is not loaded'}"
         if not certificates.trusted:

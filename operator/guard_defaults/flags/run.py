@@ -28,6 +28,7 @@ class _Flag(NamedTuple):
 
 
 _port = whole_number(1, 65535)
+_bytes = whole_number(0, 2**63)
 
 # Kubernetes gives each pod GUARD_DEFAULTS_SERVICE_PORT and the like for a Service of our name, so
 # no flag may be called service-port, service-host or port.
@@ -62,7 +63,7 @@ _FLAGS = [
         "USER",
         str,
         None,
-        "whose writes are not reviewed (default: ServiceAccount controller in Knative's namespace)",
+        "Knative's controller (default: ServiceAccount controller in Knative's namespace)",
     ),
     _Flag("owner-cluster-role", "NAME", str, None, "the owner of all that the operator creates"),
     _Flag("tls-secret", "NAME", str, None, "serve this Secret's certificate, and issue none"),
@@ -71,6 +72,7 @@ _FLAGS = [
     _Flag("shutdown-delay", "DURATION", duration(0), "5s", "how long to go on after SIGTERM"),
     _Flag("hooks", "A,B", list_of(str), "", "the installed hooks to run, in order"),
     _Flag("hook-timeout", "DURATION", duration(0.01), "2s", "how long one hook may take"),
+    _Flag("memory-limit", "BYTES", _bytes, "0", "the leader stops counting before this; 0 is none"),
     _Flag("policy-reports", "true|false", boolean, "false", "keep a PolicyReport per namespace"),
     _Flag(
         "log-level",

@@ -79,18 +79,6 @@ def listen(bind: str, port: int, flag: str) -> socket.socket:
 
 async def _denied(cluster: Cluster, right: Right) -> Right:
     """The right, with only those of its verbs that we lack."""
-    verbs = []
-    for verb in right.verbs.split():
-        attributes = {
-            "verb": verb,
-            "group": right.resource.group,
-            "resource": right.resource.plural,
-            "subresource": right.subresource,
-            "name": right.name,
-            "namespace": right.namespace,
-        }
-        body = {"spec": {"resourceAttributes": attributes}}
-        review = await cluster.create(resources.ACCESS_REVIEWS.path(), body)
-        if not review["status"]["allowed"]:
-            verbs.append(verb)
+    target = right.resource, right.namespace, right.name, right.subresource
+    verbs = [verb for verb in right.verbs.split() if not await cluster.may(verb, *target)]
     return right._replace(verbs=" ".join(verbs))
