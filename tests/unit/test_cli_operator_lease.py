@@ -25,10 +25,10 @@ def test_a_lease_that_another_replica_may_still_take_over_is_no_problem(renewed)
 @pytest.mark.parametrize(
     ("stored", "since"),
     [
-        (lease("11:59:29"), "11:59:29Z (31s ago)"),
-        (lease("11:55:00"), "11:55:00Z (5m ago)"),
-        pytest.param(lease("11:59:58", holder=None), "11:59:58Z (2s ago)", id="released"),
-        pytest.param(lease("23:00:00", "09:00:00"), "09:00:00Z (3h ago)", id="clock ahead"),
+        (lease("11:59:29"), "11:59:29Z."),
+        (lease("11:55:00"), "11:55:00Z."),
+        pytest.param(lease("11:59:58", holder=None), "11:59:58Z.", id="released"),
+        pytest.param(lease("23:00:00", "09:00:00"), "09:00:00Z.", id="clock ahead"),
     ],
 )
 def test_a_lease_that_nobody_renews_says_since_when(stored, since):
@@ -36,7 +36,7 @@ def test_a_lease_that_nobody_renews_says_since_when(stored, since):
 
 
 def test_a_lease_with_no_spec_is_a_problem():
-    assert "has not been renewed," in lease_problem({"metadata": {"namespace": "ours"}}, NOW)
+    assert "has not been renewed." in lease_problem({"metadata": {"namespace": "ours"}}, NOW)
 
 
 def test_the_namespace_is_that_of_the_service_which_the_webhook_calls():
@@ -49,4 +49,4 @@ def test_the_namespace_is_that_of_the_service_which_the_webhook_calls():
 @pytest.mark.parametrize("time", ["0000-01-01T00:00:00.000000Z", "10000-01-01T00:30:00.000000Z"])
 def test_a_time_that_only_go_can_hold_counts_as_no_renewal(time):
     tenants = {"metadata": {"namespace": "shop"}, "spec": {"renewTime": time}}
-    assert "has not been renewed," in lease_problem(tenants, NOW)
+    assert "has not been renewed." in lease_problem(tenants, NOW)

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from guard_defaults.api import names
 from guard_defaults.api.names import Object
 from guard_defaults.api.unstructured import get, items
-from guard_defaults.cli.times import parse_time
+from guard_defaults.cli.times import format_time, parse_time
 from guard_defaults.cluster.listers import ignoring_forbidden
 from guard_defaults.cluster.resources import LEASES, MUTATING
 from guard_defaults.connection.client import Cluster
@@ -18,7 +18,7 @@ from guard_defaults.connection.client import Cluster
 # The leader renews the Lease every 5 s. If it dies, another pod takes over within about 20 s.
 STALE_AFTER = timedelta(seconds=30)
 
-_CONSEQUENCE = "so the policies' status may be out of date"
+_NOT_RUNNING = "the operator is not running, so the policies' status may be out of date"
 
 
 async def find_operator_problem(cluster: Cluster, policies: Sequence[Object]) -> str | None:
@@ -32,14 +32,15 @@ def lease_problem(lease: Object, now: datetime) -> str | None:
     """Why the Lease shows that no pod is the leader, or None if one does."""
     # The leader writes renewTime by its own clock, which may run ahead. The time in managedFields
     # comes from the API server's clock, so the earlier of the two counts.
-    times = [parse_time(get(lease, "spec", "renewTime")), _last_write(lease)]
+    writes = (parse_time(entry.get("time")) for entry in items(lease, "metadata", "managedFields"))
+    times = [parse_time(get(lease, "spec", "renewTime")), max(filter(None, writes), default=None)]
     renewed = min(filter(None, times), default=None)
     if get(lease, "spec", "holderIdentity") and renewed and now - renewed <= STALE_AFTER:
         return None
-    namespace = lease["metadata"]["namespace"]
+    since = f" since {format_time(renewed.replace(microsecond=0))}" if renewed else ""
     return (
-        f"the operator is not running: its Lease has not been renewed{_since(renewed, now)}, "
-        f"{_CONSEQUENCE}. Look at its pods in namespace {namespace}"
+        f"{_NOT_RUNNING}: its Lease has not been renewed{since}. "
+        f"Look at its pods in namespace {lease['metadata']['namespace']}"
     )
 
 
@@ -70,19 +71,10 @@ async def _find_problem(cluster: Cluster, policies: Sequence[Object]) -> str | N
     if lease:
         return lease_problem(lease, cluster.now())
 
-    status_writes = filter(None, (_last_write(policy, "status") for policy in policies))
-    last_status = max(status_writes, default=None)
-    unchanged = f". It has not changed{_since(last_status, cluster.now())}" if last_status else ""
     if namespace:
-        return (
-            f"the operator is not running: its Lease in namespace {namespace} is gone, "
-            f"{_CONSEQUENCE}{unchanged}"
-        )
+        return f"{_NOT_RUNNING}: its Lease in namespace {namespace} is gone"
     if configuration is None and any(policy.get("status") for policy in policies):
-        return (
-            "the operator seems to be uninstalled: its webhook configuration is gone and no Lease "
-            f"was found, {_CONSEQUENCE}{unchanged}"
-        )
+        return f"{_NOT_RUNNING}. It seems to be uninstalled, since its webhooks are gone too"
     return None
 
 
@@ -96,21 +88,3 @@ async def _search_for_lease(cluster: Cluster) -> Object | None:
         page = await cluster.get(LEASES.path(), {"fieldSelector": f"metadata.name={names.LEASE}"})
         return next(iter(page["items"]), None)
     return None
-
-
-def _last_write(obj: Object, subresource: str | None = None) -> datetime | None:
-    entries = items(obj, "metadata", "managedFields")
-    times = (parse_time(e.get("time")) for e in entries if e.get("subresource") == subresource)
-    return max(filter(None, times), default=None)
-
-
-def _since(time: datetime | None, now: datetime) -> str:
-    """As in " since 2027-03-01T10:00:00Z (5m ago)"."""
-    if time is None:
-        return ""
-    seconds = max(int((now - time).total_seconds()), 0)
-    age = f"{seconds}s"
-    for unit, length in (("m", 60), ("h", 3600), ("d", 86400)):
-        if seconds >= 2 * length:
-            age = f"{seconds // length}{unit}"
-    return f" since {time:%Y-%m-%dT%H:%M:%SZ} ({age} ago)"
