@@ -2,14 +2,19 @@
 
 import codecs
 import json
+import os
+import resource
+import subprocess
+import sys
 
 import pytest
 import yaml
 
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.cli.files.documents import MAX_BYTES, DocumentReader
+from guard_defaults.cli.files import budget
+from guard_defaults.cli.files.documents import DocumentReader
 from tests.support.command import run, written
-from tests.support.objects import policy, service
+from tests.support.objects import ON, policy, service
 
 CLEAN = """\
 apiVersion: v1
@@ -37,6 +42,7 @@ SAME = {
     "JSON with tabs and surrogate pairs": json.dumps(OBJECT, indent="\t").encode(),
     "JSON with a BOM": json.dumps(OBJECT).encode("utf-8-sig"),
     "JSON in UTF-16": json.dumps(OBJECT, ensure_ascii=False).encode("utf-16"),
+    "JSON with surrogate pairs in UTF-16": json.dumps(OBJECT).encode("utf-16"),
 }
 FAULTY = {
     "a duplicate key": (f"{HEAD}data:\n  a: b\n  a: c\n", 5, 'duplicate key "a", first on line 4'),
@@ -65,9 +71,12 @@ UNBOUNDED = {
     ),
     "aliases in width": (
         "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)),
-        "aliases expand",
+        "this object has over 200,000 values",
     ),
-    "a long string, often": (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 1000}]", "aliases expand"),
+    "a long string, often": (f"a: &a {'x' * 100_000}\nb: [{'*a,' * 1000}]", "over 64 MiB"),
+    "JSON in width": ('{"a":[' + "[]," * 2_000_000 + "[]]}", "over 2,000,000 values"),
+    "a row of JSON objects": ("{}" * 50_001, "over 50,000 objects"),
+    "a List": ("items: [" + "a," * 50_000 + "]", "over 50,000 objects"),
 }
 
 
@@ -86,14 +95,17 @@ def test_a_file_as_people_have_it_reads_like_a_clean_one(read, name):
     assert read(SAME[name]) == [OBJECT]
 
 
-@pytest.mark.parametrize("gap", ["", "\n"])
-def test_json_objects_may_follow_each_other(read, gap):
-    other = OBJECT | {"data": {"a": "\x7f\x85\u2028"}}
-    assert read(json.dumps(OBJECT) + gap + json.dumps(other, ensure_ascii=False)) == [OBJECT, other]
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+@pytest.mark.parametrize("gap", ["", "\n", "\ufeff"])
+def test_json_objects_may_follow_each_other(read, gap, encoding):
+    other = OBJECT | {"data": {"a": "\x7f\x85\u2028\uffff"}}
+    text = json.dumps(OBJECT) + gap + json.dumps(other, ensure_ascii=False)
+    assert read(text.encode(encoding)) == [OBJECT, other]
 
 
-def test_joined_files_may_each_have_a_bom(read):
-    assert read(b"---\n".join([SAME["a BOM"]] * 2)) == [OBJECT, OBJECT]
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_joined_files_may_each_have_a_bom(read, encoding):
+    assert read(f"---\n{CLEAN}".encode(encoding) * 2) == [OBJECT, OBJECT]
 
 
 @pytest.mark.parametrize("name", FAULTY)
@@ -112,13 +124,129 @@ def test_input_that_nests_or_expands_without_bound_is_refused(read, name):
         read(content)
 
 
-def test_the_size_limit_is_for_all_files_together(tmp_path):
+@pytest.mark.parametrize(
+    ("limit", "value", "says"),
+    [("MAX_BYTES", 300, " MiB"), ("MAX_VALUES", 15, "15 values"), ("MAX_OBJECTS", 1, "1 objects")],
+)
+def test_a_limit_is_for_all_files_together(tmp_path, monkeypatch, limit, value, says):
+    monkeypatch.setattr(budget, limit, value)
     for name in ("a.yaml", "b.yaml"):
-        with (tmp_path / name).open("wb") as file:
-            file.truncate(MAX_BYTES // 2 + 1)
-    code, _, err = run("validate", "-f", tmp_path)
-    assert code == 2
-    assert "b.yaml: the input is over 64 MiB" in err
+        (tmp_path / name).write_text(CLEAN + "# " + "-" * 50)
+    assert DocumentReader().read([str(tmp_path / "a.yaml")])
+    with pytest.raises(CannotRunError, match=f"b.yaml.* the input is over .*{says}"):
+        DocumentReader().read([str(tmp_path)])
+
+
+def test_a_list_may_hold_more_than_one_object_may(read, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_OBJECT_VALUES", 15)
+    items = [OBJECT] * 3
+    assert read(json.dumps({"apiVersion": "v1", "items": items, "kind": "List"})) == items
+
+
+def test_endless_findings_end_the_command():
+    faulty = [policy(f"p{n}", **{f"z{k}": 1 for k in range(1000)}) for n in range(11)]
+    code, out, err = run("validate", "-f", "-", stdin="".join(map(json.dumps, faulty)))
+    assert (code, out) == (2, "")
+    assert "over 10,000 findings, such as <stdin>:11: spec.z0: unknown field" in err
+
+
+def in_shell(script, folder):
+    """Run with 1 GiB of memory. In the script, `gd` is the command and p.yaml a sound policy."""
+    written(folder / "p.yaml", policy(**ON))
+    return subprocess.run(
+        ["/bin/sh", "-c", f'gd() {{ "$0" -m guard_defaults "$@"; }}; {script}', sys.executable],
+        cwd=folder,
+        env=os.environ | {"PYTHONUNBUFFERED": ""},
+        capture_output=True,
+        text=True,
+        timeout=120,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30)),
+    )
+
+
+def test_many_small_values_are_refused_before_they_fill_the_memory(tmp_path):
+    (tmp_path / "big.yaml").write_text("x: [" + "[]," * 7_000_000 + "]")
+    ran = in_shell("gd validate -f big.yaml", tmp_path)
+    assert ran.returncode == 2
+    assert ran.stderr == "guard-defaults: big.yaml:1: this object has over 200,000 values\n"
+
+
+@pytest.mark.parametrize(
+    ("script", "says"),
+    [
+        ("gd validate -f p.yaml > /dev/full", "cannot write the output: No space left on device"),
+        ("gd --help > /dev/full", "cannot write the output: No space left on device"),
+        ("gd validate -f p.yaml >&-", "cannot write the output: it is closed"),
+        ("gd validate -f - <&-", "cannot read standard input: it is closed"),
+        ("gd validate -f - 0> /dev/null", "cannot read standard input: Bad file descriptor"),
+        ("gd validate -f /dev/zero", "/dev/zero: the input is over 64 MiB; split it"),
+        ("gd validate -f absent 2> /dev/full", None),
+        ("gd validate -f absent 2>&-", None),
+    ],
+)
+def test_a_stream_that_cannot_be_used_is_one_line_and_exit_2(tmp_path, script, says):
+    ran = in_shell(script, tmp_path)
+    assert (ran.returncode, ran.stdout) == (2, "")
+    assert ran.stderr == (f"guard-defaults: {says}\n" if says else "")
+
+
+@pytest.mark.parametrize(
+    ("make", "says"),
+    [
+        (os.mkfifo, "it is not a regular file"),
+        (lambda path: path.symlink_to(path), "Too many levels of symbolic links"),
+        (lambda path: path.symlink_to("gone"), "No such file or directory"),
+    ],
+)
+def test_what_is_no_file_in_a_folder_is_one_line_and_exit_2(tmp_path, make, says):
+    make(tmp_path / "a.yaml")
+    line = f"guard-defaults: cannot read {tmp_path / 'a.yaml'}: {says}\n"
+    assert run("validate", "-f", tmp_path) == (2, "", line)
+
+
+def test_a_link_back_to_the_folder_is_not_followed(tmp_path):
+    written(tmp_path / "p.yaml", policy(**ON))
+    (tmp_path / "again").symlink_to(tmp_path)
+    assert run("validate", "-R", "-f", tmp_path).out == "1 policy: 0 errors, 0 warnings\n"
+
+
+NO_OBJECTS = {
+    "kustomization.yaml": "resources: [p.yaml]\n",
+    "kustomization.yml": "apiVersion: kustomize.config.k8s.io/v1beta1\nresources: [p.yaml]\n",
+    "Chart.yaml": "apiVersion: v2\nname: shop\nversion: 1.0.0\n",
+    "values.yaml": "kind: DaemonSet\nextra: [{apiVersion: v1, kind: Secret}]\n",
+    "patch.yaml": "- {op: add, path: /spec/priority, value: 1}\n",
+    "renovate.json": '{"extends": ["config:recommended"]}',
+    "._p.yaml": "\0\5\26\7 GuardDefaults",
+}
+SOUND = yaml.safe_dump(policy("other", **ON))
+FAULTY_OBJECTS = {
+    "no kind": SOUND.replace("kind: GuardDefaults\n", ""),
+    "no apiVersion": SOUND.partition("\n")[2],
+    "neither": SOUND.split("\n", 2)[2],
+    "cut short": SOUND.partition("\n")[0],
+    "a stray ---": SOUND + "---\nmode: Enforce\n",
+    "tabs": SOUND.replace("  ", "\t"),
+    "no-break spaces": SOUND.replace(" ", "\xa0"),
+    "a bare list": yaml.safe_dump([policy("other", **ON)]),
+}
+
+
+@pytest.mark.parametrize("name", NO_OBJECTS)
+def test_a_file_that_is_no_object_is_passed_over_in_a_folder_unless_it_is_named(tmp_path, name):
+    written(tmp_path / "p.yaml", policy(**ON))
+    (tmp_path / name).write_text(NO_OBJECTS[name])
+    assert run("validate", "-f", tmp_path) == (0, "1 policy: 0 errors, 0 warnings\n", "")
+    assert run("validate", "-f", tmp_path, tmp_path / name).code == 1
+
+
+@pytest.mark.parametrize("name", FAULTY_OBJECTS)
+def test_a_faulty_object_in_a_folder_is_not_passed_over(tmp_path, name):
+    written(tmp_path / "p.yaml", policy(**ON))
+    (tmp_path / "other.yaml").write_text(FAULTY_OBJECTS[name])
+    ran = run("validate", "-f", tmp_path)
+    assert ran.code == 1
+    assert ": error: " in ran.entry("other.yaml:")
 
 
 def test_a_folder_gives_its_manifests_once_and_subfolders_only_if_asked(tmp_path):

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from guard_defaults import __version__
 from guard_defaults.cli import output
+from guard_defaults.cli.files.budget import Budget
 from guard_defaults.cli.files.syntax import Parser
 from guard_defaults.cli.findings import print_finding
 from guard_defaults.cli.output import StatusWord
@@ -42,7 +43,7 @@ def test_any_text_comes_back_from_yaml_and_json_as_it_was(first, second):
     for function in (formats.print_yaml, formats.print_json):
         text = printed(function, iter(items), lambda: trailer)
         assert yaml.safe_load(text) == {"items": items, **trailer}
-        ((as_kubectl_reads, _, _),) = Parser().parse("report", text.encode())
+        ((as_kubectl_reads, _, _),) = Parser("report", Budget()).parse(text)
         assert as_kubectl_reads == {"items": items, **trailer}
 
 

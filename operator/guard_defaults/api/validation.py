@@ -44,6 +44,8 @@ _FIELD_NAMES = [
     for name, field in model.model_fields.items()
 ]
 _LONGEST_PATH = 400
+# Finding the field that was meant takes long, and a file can hold any number of unknown ones.
+_MOST_SHAPE_ERRORS = 1000
 
 Path = tuple[str | int, ...]
 
@@ -132,7 +134,8 @@ def _parse_leniently(raw: Object) -> tuple[Spec, list[Finding]]:
             value.pop(inner_path[0], None)
         else:
             raw.pop(str(field), None)
-    findings = [Finding(("spec", *error["loc"]), reworded(error)) for error in errors]
+    shown = errors[:_MOST_SHAPE_ERRORS]
+    findings = [Finding(("spec", *error["loc"]), reworded(error)) for error in shown]
     try:
         return Spec.model_validate(raw), findings
     except ValidationError:
@@ -144,7 +147,7 @@ def reworded(error: ErrorDetails) -> str:
     limits = error.get("ctx", {})
     match error["type"]:
         case "extra_forbidden":
-            close = get_close_matches(str(error["loc"][-1]), _FIELD_NAMES, n=1)
+            close = get_close_matches(str(error["loc"][-1])[:_LONGEST_PATH], _FIELD_NAMES, n=1)
             return f'unknown field; did you mean "{close[0]}"?' if close else "unknown field"
         case "missing":
             return "is required"

@@ -27,6 +27,7 @@ from guard_defaults.cli.files.documents import Document, DocumentReader
 # Entries end at a line break or a comma. But a comma with no space after it is part of a value,
 # unless an option's key follows it.
 _SEPARATOR = re.compile(r"(?i)\n|,(?=[\s,]|$|[\"']?[\w./]{1,300}-(?:activate|config-))")
+_MOST_ENTRIES = 1000
 
 
 @dataclass
@@ -71,7 +72,10 @@ def _from_text(text: str) -> _Imported:
     """Read options that are written as "guard-activate: enable, guard-config-use-crd: true"."""
     imported = _Imported()
     given: dict[str, str] = {}
-    for entry in filter(None, map(str.strip, _SEPARATOR.split(_strip_quotes(text)))):
+    entries = _SEPARATOR.split(_strip_quotes(text), maxsplit=_MOST_ENTRIES)
+    if len(entries) > _MOST_ENTRIES:
+        raise CannotRunError(f"the options have over {_MOST_ENTRIES:,} entries or lines")
+    for entry in filter(None, map(str.strip, entries)):
         if entry.startswith("#"):
             continue
         key, colon, value = map(_strip_quotes, entry.partition(":"))

@@ -1,9 +1,7 @@
 """The Kubernetes objects in the files, folders and standard input that a flag names."""
 
-import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from guard_defaults.api import names, validation
@@ -11,10 +9,11 @@ from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import Object
 from guard_defaults.api.text import quoted
 from guard_defaults.api.validation import Finding
-from guard_defaults.cli.files.syntax import NO_BREAK_ADVICE, FileError, Lines, Parser
+from guard_defaults.cli.files import sources
+from guard_defaults.cli.files.budget import Budget
+from guard_defaults.cli.files.syntax import NO_BREAK_ADVICE, FileError, Lines, Parser, decode
 
-MAX_BYTES = 64 * 2**20
-SUFFIXES = (".yaml", ".yml", ".json")
+_OBJECT_FIELDS = {"apiVersion", "kind", "metadata", "spec"}
 _SERVING_KINDS = ("Service", "Configuration", "Revision", "Route", "DomainMapping")
 
 
@@ -74,63 +73,58 @@ class DocumentReader:
 
     def __init__(self, recursive: bool = False) -> None:
         self._recursive = recursive
-        self._parser = Parser()
-        self._bytes_left = MAX_BYTES
+        self._budget = Budget()
         self._has_read_stdin = False
 
     def read(
-        self, sources: Iterable[str], on_error: Callable[[FileError], None] | None = None
+        self, paths: Sequence[str], on_error: Callable[[FileError], None] | None = None
     ) -> list[Document]:
         """With `on_error`, a faulty file is reported there and the others are still read."""
-        try:
-            paths = [path for name in sources for path in self._paths(name)]
-            # A file that is named twice, say by itself and by its folder, counts once.
-            unique = {path and path.resolve(): path for path in paths}
-            contents = [self._content(path) for path in unique.values()]
-        except OSError as error:
-            raise CannotRunError(f"cannot read {error.filename}: {error.strerror}") from error
+        if sources.STDIN in paths:
+            if self._has_read_stdin:
+                raise CannotRunError("standard input can be read only once; name a file instead")
+            self._has_read_stdin = True
         documents: list[Document] = []
-        for file, data in contents:
+        for path in sources.files_named_by(paths, self._recursive):
             try:
-                for value, line, lines in self._parser.parse(file, data):
-                    documents += _documents_in(value, file, line, lines)
+                documents += self._read_file(path, was_in_folder=path not in paths)
             except FileError as error:
                 if on_error is None:
                     raise
                 on_error(error)
         return documents
 
-    def _paths(self, name: str) -> Iterable[Path | None]:
-        """The files that one argument stands for. None stands for standard input."""
-        if name == "-":
-            return [None]
-        if not name:
-            raise CannotRunError("a file name is empty")
-        folder = Path(name)
-        if not folder.is_dir():
-            return [folder]
-        entries = folder.rglob("*") if self._recursive else folder.iterdir()
-        files = sorted(p for p in entries if p.suffix.lower() in SUFFIXES and not p.is_dir())
-        if not files:
-            hint = "" if self._recursive else "; -R reads its subfolders too"
-            raise CannotRunError(f"{name} holds no .yaml, .yml or .json file{hint}")
-        return files
+    def _read_file(self, path: str, was_in_folder: bool) -> Iterator[Document]:
+        """Folders also hold files like Chart.yaml, which are passed over. A named file never is."""
+        file = "<stdin>" if path == sources.STDIN else path
+        data = sources.read(path, self._budget.bytes_left + 1)
+        self._budget.spend_bytes(len(data), file)
+        text = decode(file, data)
+        parsed: list[tuple[Any, int, Lines]] = []
+        fault = None
+        try:
+            parsed += Parser(file, self._budget).parse(text)
+        except FileError as error:
+            fault = error
+        if not was_in_folder or any(_is_meant_as_object(value) for value, _, _ in parsed):
+            for value, line, lines in parsed:
+                yield from _documents_in(value, file, line, lines)
+        if fault:
+            raise fault
 
-    def _content(self, path: Path | None) -> tuple[str, bytes]:
-        """The name to show for a file, and its bytes."""
-        if path:
-            with path.open("rb") as file:
-                data = file.read(self._bytes_left + 1)
-        elif self._has_read_stdin:
-            raise CannotRunError("standard input can be read only once; give a file for one `-`")
-        else:
-            self._has_read_stdin = True
-            data = sys.stdin.buffer.read(self._bytes_left + 1)
-        name = str(path or "<stdin>")
-        self._bytes_left -= len(data)
-        if self._bytes_left < 0:
-            raise CannotRunError(f"{name}: the input is over {MAX_BYTES >> 20} MiB; split it")
-        return name, data
+
+def _is_meant_as_object(value: Any) -> bool:
+    """Whether a document is a Kubernetes object, or a faulty one that must get its error.
+
+    One of an object's fields proves nothing: Chart.yaml has an `apiVersion`, and many a values.yaml
+    has a `kind`.
+    """
+    if isinstance(value, list):
+        return any(map(_is_meant_as_object, value))
+    if not isinstance(value, dict):
+        return "apiVersion" in str(value)
+    is_ours = value.get("kind") == names.KIND or "knative.dev/" in str(value.get("apiVersion"))
+    return is_ours or len(_OBJECT_FIELDS & value.keys()) > 1
 
 
 def _documents_in(value: Any, file: str, line: int, lines: Lines) -> Iterator[Document]:

@@ -13,6 +13,7 @@ from guard_defaults.cli.files import shapes
 from guard_defaults.cli.files.documents import Document
 from guard_defaults.crd import definition as crd
 
+MAX_FINDINGS = 10_000
 NONE_FOUND = f"the input holds no {names.KIND}"
 
 _METADATA_FIELDS = (
@@ -44,6 +45,7 @@ def check(documents: Iterable[Document]) -> Iterator[CheckedPolicy]:
     """Check each policy among the documents, and pass over the other kinds."""
     schema = _schema_around_the_spec()
     first_by_name: dict[str, Document] = {}
+    findings = 0
     for document in filter(is_policy, documents):
         obj = document.object
         name, result = shapes.name_of(obj), validate(obj.get("spec"))
@@ -59,6 +61,10 @@ def check(documents: Iterable[Document]) -> Iterator[CheckedPolicy]:
         if get(obj, "metadata", "namespace"):
             message = "is ignored, as a policy is cluster-wide; use spec.namespaceSelector"
             warnings.append(Finding(("metadata", "namespace"), message))
+        findings += len(errors) + len(warnings)
+        if findings > MAX_FINDINGS:
+            first_finding = document.error([*errors, *warnings][0])
+            raise CannotRunError(f"over {MAX_FINDINGS:,} findings, such as {first_finding}")
         spec = None if errors else result.spec
         yield CheckedPolicy(document, name, spec, errors, warnings)
 

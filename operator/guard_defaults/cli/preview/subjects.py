@@ -5,6 +5,7 @@ Each is called a subject. The other objects in the input are passed through unch
 
 import re
 from collections.abc import Iterable, Iterator, Set
+from itertools import islice
 from typing import NamedTuple
 
 from guard_defaults.api import dns
@@ -66,7 +67,7 @@ def find_subjects(
             for member in find_subjects(_members_of_export(document), also, namespace_flag):
                 yield member._replace(export=document)
         elif resource := _reviewed_resource(document, also):
-            for finding in shapes.helm_placeholders(document.object):
+            for finding in islice(shapes.helm_placeholders(document.object), 1):
                 output.warning_paragraph(str(document.error(finding)))
             document.raise_first(_namespace_errors(document.object, namespace_flag))
             yield Subject(document, resource)
