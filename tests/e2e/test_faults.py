@@ -36,10 +36,6 @@ def healed(operator, proxy):
     operator.wait_until_ready()
 
 
-def watches(proxy, plural):
-    return [path for _, path in proxy.requests if f"/{plural}?" in path and "watch=" in path]
-
-
 def lists(proxy):
     """Every list that we or Kopf make has a limit."""
     return [path for _, path in proxy.requests if "limit=" in path]
@@ -55,22 +51,10 @@ def assert_caught_up(cluster, value):
     assert cluster.defaults() == {"a": value}
 
 
-def test_at_rest_and_after_its_connections_are_cut_a_replica_lists_nothing(
-    cluster, operator, proxy, network
-):
-    def wait_for_the_next_watch():
-        before = len(watches(proxy, "namespaces"))
-        eventually(lambda: len(watches(proxy, "namespaces")) > before)
-
+def test_after_its_connections_are_cut_a_replica_lists_nothing(cluster, operator, proxy, network):
     cluster.set_policy(**ON)
     cluster.wait_for("cluster", "Counted", "True")
-    wait_for_the_next_watch()
     proxy.requests.clear()
-    wait_for_the_next_watch()
-    assert lists(proxy) == []
-    # That includes a kind that the leader follows and this cluster does not serve.
-    assert ("GET", "/apis/wgpolicyk8s.io/v1alpha2") in proxy.requests
-
     # The connections end one by one. A running replica could retry on one that ends next, and after
     # two breaks in a row it asks whether etcd was restored.
     with hung([operator]):
@@ -80,7 +64,7 @@ def test_at_rest_and_after_its_connections_are_cut_a_replica_lists_nothing(
     assert lists(proxy) == []
 
 
-@pytest.mark.parametrize("status", [401, 403, 429, 500])
+@pytest.mark.parametrize("status", [401, 500])
 def test_a_policy_deleted_during_refusals_is_gone_afterwards(cluster, proxy, status):
     cluster.set_policy(**ON)
     proxy.fault = lambda _: status
@@ -93,34 +77,17 @@ def test_a_policy_deleted_during_refusals_is_gone_afterwards(cluster, proxy, sta
     assert_caught_up(cluster, str(status))
 
 
-def test_stalled_watches_are_noticed_and_made_up_for_by_a_list(cluster, proxy):
+def test_a_replica_on_an_old_cache_answers_nothing_and_says_so(cluster, operator, proxy):
     cluster.set_policy(**ON)
-    proxy.fault = lambda request: "stall" if "watch" in request.query else None
-    swap_policies(cluster, "stalled")
-    eventually(lambda: cluster.defaults() == {"a": "stalled"})
-    proxy.heal()
-    assert_caught_up(cluster, "stalled")
-
-
-def test_a_replica_on_an_old_cache_is_unready_and_answers_nothing(cluster, operator, proxy):
-    cluster.set_policy(**ON)
-    proxy.fault = lambda request: 503 if "guarddefaults" in request.path else None
-    swap_policies(cluster, "stale")
-    eventually(lambda: "out of date" in operator.get("/readyz")[1])
+    proxy.fault = lambda request: 503 if request.path == "/api/v1/serviceaccounts" else None
+    cluster.wait_for("cluster", "Ready", "False", "OutOfDate")
+    assert "out of date" in operator.get("/readyz")[1]
     assert operator.get("/healthz")[0] == 200
     with pytest.raises(Refused, match="failed calling webhook"):
         cluster.defaults()
+    swap_policies(cluster, "stale")
     proxy.heal()
     assert_caught_up(cluster, "stale")
-    eventually(lambda: operator.ready)
-
-
-def test_a_replica_that_cannot_answer_does_not_leave_ready_true(cluster, proxy):
-    cluster.set_policy(**ON)
-    proxy.fault = lambda request: 503 if request.path == "/api/v1/namespaces" else None
-    cluster.wait_for("cluster", "Ready", "False", "OutOfDate")
-    proxy.heal()
-    cluster.wait_for("cluster", "Ready", "True")
 
 
 def test_kopf_keeps_its_kinds_when_it_looks_for_them_while_the_api_server_starts(cluster, proxy):

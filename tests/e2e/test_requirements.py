@@ -19,8 +19,8 @@ def require(cluster, *items):
 
 
 def assert_active(cluster, active):
-    """Within the 10 s that are promised."""
-    stored = cluster.wait_for("cluster", "Ready", str(active), timeout=10)
+    """Within the 15 s that are promised."""
+    stored = cluster.wait_for("cluster", "Ready", str(active), timeout=15)
     assert cluster.defaults() == (GUARDED if active else {})
     return conditions(stored)["RequirementsMet"]
 

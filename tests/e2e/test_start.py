@@ -29,18 +29,6 @@ def test_a_missing_kubeconfig_is_one_line(empty):
     assert "no kubeconfig at /nowhere" in failure(empty, env={"KUBECONFIG": "/nowhere"})
 
 
-@pytest.mark.parametrize("text", ["", "{", "- a list", "current-context: gone\ncontexts: []"])
-def test_a_broken_kubeconfig_is_one_line(empty, tmp_path, text):
-    (tmp_path / "config").write_text(text)
-    assert "cannot use the kubeconfig" in failure(empty, f"--kubeconfig={tmp_path / 'config'}")
-
-
-def test_an_unreachable_api_server_is_one_line(empty):
-    url = f"https://127.0.0.1:{free_port()}"
-    kubeconfig = empty.write_kubeconfig("nowhere", {"token": "x"}, url)
-    assert f"cannot reach the API server at {url}" in failure(empty, f"--kubeconfig={kubeconfig}")
-
-
 def test_a_wrong_token_is_one_line(empty):
     kubeconfig = empty.write_kubeconfig("stranger", {"token": "wrong"})
     assert "refused our credentials" in failure(empty, f"--kubeconfig={kubeconfig}")

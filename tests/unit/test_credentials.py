@@ -326,6 +326,12 @@ def test_a_faulty_field_is_named_and_not_quoted(tmp_path, cluster, user, says):
     assert_fails_without_credentials(kubeconfig(tmp_path / "config", SERVER | cluster, user), says)
 
 
+@pytest.mark.parametrize("text", ["", "{", "- a list", "current-context: gone\ncontexts: []"])
+def test_a_broken_kubeconfig_is_named(tmp_path, text):
+    (tmp_path / "config").write_text(text)
+    assert_fails_without_credentials(tmp_path / "config", f"cannot use the kubeconfig {tmp_path}")
+
+
 @pytest.mark.parametrize("value", ['"{}', "{}: a: b", "*{}", "!{} a", "\t{}\n\t- a"])
 def test_a_yaml_error_gives_its_place_and_not_its_text(tmp_path, value):
     (tmp_path / "config").write_text(f"users:\n- user:\n    token: {value.format(SECRET)}\n")

@@ -22,6 +22,7 @@ PAGE_BYTES = 2 * 2**20
 
 # A busy API server queues a request for up to 15 s, and only then answers 429.
 _WATCH_OPENING_SECONDS = 17
+_WATCH_GRACE_SECONDS = 5
 
 _ACCESS_REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 _MERGE_PATCH = "application/merge-patch+json"
@@ -153,8 +154,9 @@ class Cluster(Session):
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
+        stalled_after = seconds + _WATCH_GRACE_SECONDS
         async with self.open(
-            "GET", path, query, timeout=_WATCH_OPENING_SECONDS, read_timeout=seconds + 5
+            "GET", path, query, timeout=_WATCH_OPENING_SECONDS, read_timeout=stalled_after
         ) as response:
             transport.keep_alive(response)
             on_open()
