@@ -2,7 +2,6 @@
 
 import argparse
 import sys
-from collections import defaultdict
 from functools import partial
 
 from tests.soak.run import soak
@@ -16,27 +15,20 @@ arguments = parser.parse_args()
 if not 0 <= arguments.seconds <= 3600:
     parser.error("--seconds is at most 3600")
 
-result = soak(
-    arguments.seed, arguments.seconds, arguments.writes, partial(print, flush=True), arguments.logs
-)
+say = partial(print, flush=True)
+result = soak(arguments.seed, arguments.seconds, arguments.writes, say=say, logs=arguments.logs)
 
-print(f"\nSeed {arguments.seed}: {result.timeline.faults.total()} faults, and these writes:")
-for outcome, count in sorted(result.outcomes.items(), reverse=True):
-    print(f"{count:7}  {outcome}")
-audit, timeline = result.audit, result.timeline
-print(f"\nThe audit log holds {audit.deploys} deploys.")
-print(f"{audit.unreviewed} of them were admitted by the native layer alone.")
-
-print(f"\nThe native layer refused {audit.refused_unreviewed} writes while no replica answered.")
-print(f"It refused {len(audit.refused_by_old_layer)} that a replica had admitted:")
-lags_by_fault = defaultdict(list)
-for at, lag in audit.refused_by_old_layer:
-    lags_by_fault[timeline.last_before(at).fault].append(lag)
-for fault, lags in sorted(lags_by_fault.items()):
-    print(f"{len(lags):7}  after {fault}, at most {max(lags):.1f} s after the policy change")
-
-print(f"\n{len(result.failures)} writes failed with the API server up:")
-print(*timeline.trace(result.failures), sep="\n")
+for title, counts in [
+    (
+        f"Seed {arguments.seed}: {len(result.timeline.periods)} faults, and these writes",
+        result.outcomes,
+    ),
+    ("The audit log holds", result.stored),
+    ("The writes that failed did so during", result.excused),
+]:
+    print(f"\n{title}:")
+    for name, count in sorted(counts.items(), reverse=True):
+        print(f"{count:7}  {name}")
 
 print()
 print(*result.violations, f"{len(result.violations)} violations.", sep="\n")

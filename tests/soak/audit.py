@@ -1,10 +1,11 @@
 """The promises, checked against the API server's audit log."""
 
-import contextlib
 import json
+from collections import Counter
 from datetime import datetime
 
-from tests.soak.traffic import DEPLOY, EXTRA, STAMP
+from tests.soak.timeline import API_SERVER_DOWN, CALLS_FAIL, LAG_SECONDS, NOT_REGISTERED
+from tests.soak.traffic import DEPLOY, STAMP, TOOL
 from tests.support.objects import GUARDED, ROLLOUT, annotations, conditions
 
 POLICY = {
@@ -24,98 +25,117 @@ POLICY = {
     ],
 }
 
-# The leader sets Ready once it has the policy itself. The other replica and the API server learn
-# of a change through their own watches, and are given this long.
-LAG_SECONDS = 1
+# An exemption's end is judged by the Date header, which is good to this many seconds.
+_CLOCK_SECONDS = 2
 
 
 class Audit:
-    """Reads the log's lines, and lists each stored write that breaks a promise."""
+    """Reads the log's lines, and lists each write that breaks a promise."""
 
-    def __init__(self, lines):
+    def __init__(self, lines, timeline):
         self.violations = []
-        self.deploys = 0
-        self.unreviewed = 0
-        """Those that the API server alone admitted. They may keep a recorded value that is old."""
-        self.refused_unreviewed = 0
-        """Writes that the native layer refused while no replica answered."""
-        self.refused_by_old_layer = []
-        """For each write that a replica admitted and the native layer refused: when that was, and
-        how many seconds after the policy change that allowed it."""
-        events = list(_events(lines))
-        writes = [event for event in events if event["responseStatus"]["code"] < 300]
-        policy_writes = _of(writes, "guarddefaults")
-        self._ready = [
-            (_time(write, "stageTimestamp"), int(policy["spec"]["templateAnnotations"][STAMP]))
-            for write in policy_writes
-            if _is_ready_stamp(policy := write["responseObject"])
-        ]
-        self._exempt_until = {
-            workload: datetime.fromisoformat(spec["expires"]).timestamp()
-            for write in policy_writes
-            if "expires" in (spec := write["responseObject"].get("spec", {}))
-            for workload in spec["workloads"]
-        }
-        templates = {}
-        for write in _of(writes, "services"):
-            self._check(write, templates)
-        self._trace_refusals(events, policy_writes)
+        self.counts = Counter()
+        """The deploys and Revisions that were stored, by how they were admitted."""
+        self._timeline = timeline
+        self._stamps = []
+        """Each time that the Default policy was written as Ready, and its version."""
+        self._exempt_from, self._exempt_until = {}, {}
+        self._templates = {}
+        for event in _events(lines):
+            resource = event["objectRef"]["resource"]
+            if event["responseStatus"]["code"] >= 300:
+                self._check_refusal(event)
+            elif resource == "guarddefaults":
+                self._note_policy(event)
+            elif resource == "services":
+                self._check_service(event)
+            elif resource == "revisions" and event["verb"] == "create":
+                self._check_revision(event)
 
-    def _trace_refusals(self, events, policy_writes):
-        # Only two changes allow what the layer refused before: a dropped key, and an exemption.
-        key_drops, exemptions, had_key = [], [], False
-        for write in policy_writes:
-            policy, at = write["responseObject"], _time(write, "stageTimestamp")
-            if policy["metadata"]["name"] == "stamp":
-                has_key = EXTRA in policy["spec"]["templateAnnotations"]
-                if had_key and not has_key:
-                    key_drops.append(at)
-                had_key = has_key
-            elif "expires" in policy["spec"] and "subresource" not in write["objectRef"]:
-                exemptions.append(at)
-        for event in _of(events, "services"):
-            message = event["responseStatus"].get("message", "")
-            if "denied request" not in message:
-                continue
-            if not _was_reviewed(event):
-                self.refused_unreviewed += 1
-                continue
-            at = _time(event, "stageTimestamp")
-            changes = key_drops if EXTRA in message else exemptions
-            last_change = max((change for change in changes if change <= at), default=0)
-            self.refused_by_old_layer.append((at, at - last_change))
+    def _note_policy(self, write):
+        policy, at = write["responseObject"], _span(write)[1]
+        if policy["metadata"]["name"] == "stamp" and _is_ready(policy):
+            self._stamps.append((at, int(policy["spec"]["templateAnnotations"][STAMP])))
+        for workload in policy["spec"].get("workloads", ()):
+            expires = datetime.fromisoformat(policy["spec"]["expires"])
+            self._exempt_until[workload] = expires.timestamp()
+            if _is_ready(policy):
+                self._exempt_from.setdefault(workload, at)
 
-    def _check(self, write, templates):
+    def _check_refusal(self, event):
+        """The workers judge the other failures, since they know which writes are sound."""
+        workload, (start, end) = _workload(event), _span(event)
+        if workload in self._exempt_from and "denied" in event["responseStatus"]["message"]:
+            is_known = start > self._exempt_from[workload] + LAG_SECONDS
+            if is_known and end < self._exempt_until[workload] - _CLOCK_SECONDS:
+                self._report("refused though its exemption was Ready", event)
+
+    def _check_service(self, write):
         stored = write["responseObject"]
-        template, name = stored["spec"]["template"], write["requestURI"]
-        # Each deploy has an image of its own, and each rollout an annotation of its own.
-        rollout = stored["metadata"].get("annotations", {}).get(ROLLOUT)
-        deploy = stored["metadata"]["uid"], template["spec"]["containers"][0]["image"], rollout
-        if templates.setdefault(deploy, template) != template:
-            self.violations.append(f"a template changed with no deploy: {name}")
-        start = _time(write, "requestReceivedTimestamp")
-        reviewed = _was_reviewed(write)
-        exempt_until = self._exempt_until.get("{namespace}/{name}".format_map(stored["metadata"]))
+        values, exempt_until = annotations(stored), self._exempt_until.get(_workload(write))
+        self._check_unchanged(write)
         if exempt_until is not None:
-            # The native layer has no clock, so only a replica is held to the time.
-            if reviewed and start > exempt_until + 2 * LAG_SECONDS and not _is_guarded(stored):
-                self.violations.append(f"an exemption was used after it expired: {name}")
-            return
-        if not _is_guarded(stored):
-            self.violations.append(f"an enforced value is missing: {name}")
-        if f"fieldManager={DEPLOY}" not in name:
-            return
-        self.deploys += 1
-        self.unreviewed += not reviewed
-        in_force = max((v for at, v in self._ready if at < start - LAG_SECONDS), default=0)
-        if STAMP not in annotations(stored):
-            self.violations.append(f"a default is missing: {name}")
-        elif reviewed and int(annotations(stored)[STAMP]) < in_force:
-            self.violations.append(f"admitted without version {in_force} of the defaults: {name}")
+            if _span(write)[0] > exempt_until + _CLOCK_SECONDS and not _is_guarded(values):
+                self._report("an exemption was used after it expired", write)
+        elif stored["metadata"]["name"].startswith(TOOL):
+            if values and not self._was_unregistered(write):
+                self._report("a tool's template was not stored as it was written", write)
+        elif not _is_guarded(values):
+            self._report("an enforced value is missing", write)
+        elif f"fieldManager={DEPLOY}" in write["requestURI"]:
+            self._check_defaults("deploys", write, values)
+
+    def _check_unchanged(self, write):
+        """Each deploy has an image of its own, and each rollout an annotation of its own."""
+        metadata, spec = write["responseObject"]["metadata"], write["responseObject"]["spec"]
+        template, rollout = spec["template"], metadata.get("annotations", {}).get(ROLLOUT)
+        deploy = metadata["uid"], template["spec"]["containers"][0]["image"], rollout
+        if self._templates.get(deploy, template) != template and not self._was_unregistered(write):
+            self._report("a template changed with no deploy", write)
+        self._templates[deploy] = template
+
+    def _check_revision(self, write):
+        values = write["responseObject"]["metadata"].get("annotations", {})
+        if _is_guarded(values):
+            self._check_defaults("Revisions", write, values)
+        elif self._was_unregistered(write):
+            self.counts["Revisions without values, while our mutating webhook was removed"] += 1
+        else:
+            self._report("a Revision lacks an enforced value", write)
+
+    def _check_defaults(self, what, write, values):
+        """One that no replica reviewed may keep an old value, but must not lose it."""
+        reviewed, known_before = _was_reviewed(write), _span(write)[0] - LAG_SECONDS
+        self.counts[f"{what} that {'a' if reviewed else 'no'} replica reviewed"] += 1
+        in_force = max((version for at, version in self._stamps if at < known_before), default=0)
+        if STAMP not in values:
+            self._report("a default is missing", write)
+        elif reviewed and int(values[STAMP]) < in_force:
+            self._report(f"admitted without version {in_force} of the defaults", write)
+
+    def _was_unregistered(self, write):
+        return bool(self._timeline.faults_between(*_span(write)) & NOT_REGISTERED)
+
+    def _report(self, violation, event):
+        faults = sorted(self._timeline.faults_between(*_span(event)))
+        self.violations.append(f"{violation}: {_workload(event)}, during {faults}")
 
 
-def _is_guarded(service):
-    return GUARDED.items() <= annotations(service).items()
+def is_excused(failure, timeline):
+    """Whether a fault accounts for the failure of a write that a replica would admit."""
+    faults = timeline.faults_between(failure.started, failure.ended)
+    if faults & API_SERVER_DOWN:
+        return True
+    if failure.needs_no_replica:
+        return False
+    if "failed calling webhook" in failure.message:
+        return bool(faults & CALLS_FAIL)
+    # The validating webhook refuses what the mutating one was not called to fill in.
+    return "it is missing" in failure.message and bool(faults & NOT_REGISTERED)
+
+
+def _is_guarded(values):
+    return GUARDED.items() <= values.items()
 
 
 def _was_reviewed(event):
@@ -128,23 +148,25 @@ def _was_reviewed(event):
 def _events(lines):
     """Each write that was no dry run, whether it was stored or not."""
     for line in lines:
-        # A kill can cut the last line short.
-        with contextlib.suppress(ValueError):
+        try:
             event = json.loads(line)
-            if "dryRun" not in event["requestURI"]:
-                event.pop("requestObject", None)
-                yield event
+        except ValueError:  # A kill can cut the last line short.
+            continue
+        if "dryRun" not in event["requestURI"]:
+            yield event
 
 
-def _of(writes, resource):
-    return [write for write in writes if write["objectRef"]["resource"] == resource]
+def _workload(event):
+    return f"{event['objectRef'].get('namespace')}/{event['objectRef'].get('name')}"
 
 
-def _time(write, field):
-    return datetime.fromisoformat(write[field]).timestamp()
+def _span(event):
+    """When the request came, and when it was answered."""
+    fields = "requestReceivedTimestamp", "stageTimestamp"
+    return [datetime.fromisoformat(event[field]).timestamp() for field in fields]
 
 
-def _is_ready_stamp(policy):
+def _is_ready(policy):
     ready = conditions(policy).get("Ready", {})
-    current = ready.get("observedGeneration") == policy["metadata"]["generation"]
-    return policy["metadata"]["name"] == "stamp" and current and ready["status"] == "True"
+    is_current = ready.get("observedGeneration") == policy["metadata"]["generation"]
+    return is_current and ready["status"] == "True"

@@ -2,12 +2,10 @@
 
 import base64
 import os
-import time
 from unittest import mock
 
 from tests.support import wrong_clock
 from tests.support.api import ref
-from tests.support.native import failure_policies
 from tests.support.objects import CONFIGURATION_NAME
 from tests.support.sandbox import hung, leaders
 from tests.support.waiting import eventually
@@ -26,33 +24,32 @@ _DAMAGE = [
     ],
 ]
 
+ALL = (
+    "kill_the_leader",
+    "kill_the_follower",
+    "restart_a_replica",
+    "kill_every_replica",
+    "hang_the_leader",
+    "hang_every_replica",
+    "lead_with_a_wrong_clock",
+    "kill_the_api_server",
+    "delete_the_secret",
+    "damage_the_mutating_configuration",
+    "damage_the_validating_configuration",
+)
+"""The names of the methods of Faults that cause one."""
+
 
 class Faults:
     def __init__(self, sandbox, network, random, let_work_go_on):
-        self._api_server_outages = []
-        """When the API server was killed and when it was ready again, for each time."""
         self._let_work_go_on = let_work_go_on
         self._sandbox, self._network, self._random = sandbox, network, random
-        self.all = [
-            self.kill_the_leader,
-            self.kill_the_follower,
-            self.restart_a_replica,
-            self.kill_every_replica,
-            self.hang_the_leader,
-            self.hang_every_replica,
-            self.lead_with_a_wrong_clock,
-            self.kill_the_api_server,
-            self.delete_the_secret,
-            self.damage_the_mutating_configuration,
-            self.damage_the_validating_configuration,
-        ]
 
-    def settle(self):
-        eventually(lambda: len(self._network.endpoints) == 2 and len(self._leaders()) == 1)
+    def wait_for_endpoints(self):
+        eventually(lambda: len(self._network.endpoints) == 2)
 
-    def api_server_was_down(self, start, end):
-        """Whether it was killed, or not yet ready again, at any moment between these times."""
-        return any(start <= ready and killed <= end for killed, ready in self._api_server_outages)
+    def wait_for_a_leader(self):
+        eventually(lambda: len(self._leaders()) == 1)
 
     def kill_the_leader(self):
         self._bounce(self._leaders()[0], "kill")
@@ -65,22 +62,21 @@ class Faults:
         self._bounce(self._random.choice(self._network.replicas), "stop")
 
     def kill_every_replica(self):
-        self._wait_for_the_layer()
         for replica in self._network.replicas:
             replica.process.kill()
-        self._let_work_go_on()
+        self._let_work_go_on(writes=150)
         for replica in self._network.replicas:
             replica.start()
+        for replica in self._network.replicas:
+            replica.wait_until_ready()
 
     def hang_the_leader(self):
-        self._wait_for_the_layer()
         (leader,) = self._leaders()
         others = [replica for replica in self._network.replicas if replica is not leader]
         with hung([leader]):
             eventually(lambda: leaders(others))
 
     def hang_every_replica(self):
-        self._wait_for_the_layer()
         with hung(self._network.replicas):
             # Each deploy now waits for the webhooks to time out, so a few writes take long enough.
             self._let_work_go_on(writes=15)
@@ -98,10 +94,8 @@ class Faults:
             self._bounce(replica, "stop")
 
     def kill_the_api_server(self):
-        killed = time.time()
         self._sandbox.api_server.kill()
         self._sandbox.start_api_server()
-        self._api_server_outages.append((killed, time.time()))
 
     def delete_the_secret(self):
         self._sandbox.api.delete(_SECRET)
@@ -112,10 +106,6 @@ class Faults:
 
     def damage_the_validating_configuration(self):
         self._damage(ref("ValidatingWebhookConfiguration", CONFIGURATION_NAME))
-
-    def _wait_for_the_layer(self):
-        self._sandbox.wait_for("cluster", "OutageSafe", "True")
-        eventually(lambda: failure_policies(self._sandbox)["defaults"] == "Ignore")
 
     def _leaders(self):
         return leaders(self._network.replicas)

@@ -12,33 +12,29 @@ from random import Random
 from typing import NamedTuple
 
 from tests.soak import audit
-from tests.soak.faults import Faults
+from tests.soak.faults import ALL, Faults
 from tests.soak.timeline import Timeline
-from tests.soak.traffic import DEPTH, STAMP, Admin, Exempted, Team, Tenant
+from tests.soak.traffic import DEPTH, STAMP, Admin, Exempted, Knative, Team, Tenant, Tool
 from tests.support.api import ref
 from tests.support.forwarder import Forwarder
-from tests.support.native import native_sandbox
+from tests.support.sandbox import Sandbox
 from tests.support.waiting import eventually
 
-FLAGS = [
-    "--shutdown-delay=2s",
-    "--certificate-lifetime=60s",
-    "--ca-lifetime=120s",
-    "--native-policies=true",
-]
+FLAGS = ["--shutdown-delay=2s", "--certificate-lifetime=60s", "--ca-lifetime=120s"]
 _MOST_SECONDS = 3600
 
 
 class Result(NamedTuple):
     outcomes: Counter
-    audit: audit.Audit
+    stored: Counter
+    """The deploys and Revisions in the audit log, by how they were admitted."""
+    excused: Counter
+    """The sound writes that failed, by the faults that account for that."""
     violations: list
-    failures: list
-    """The writes that failed although the API server was up."""
     timeline: Timeline
 
 
-def soak(seed, seconds, writes=0, say=lambda text: None, logs=None):
+def soak(seed, seconds, writes=0, faults=ALL, say=lambda text: None, logs=None):
     """Runs for this long, until so many writes are stored, and until each fault has happened."""
     # For the tests' own client, which must read what the tenant stores.
     sys.setrecursionlimit(max(sys.getrecursionlimit(), 4 * DEPTH))
@@ -50,32 +46,47 @@ def soak(seed, seconds, writes=0, say=lambda text: None, logs=None):
             f"--audit-log-path={log}",
             "--audit-log-maxsize=4096",
         ]
-        with native_sandbox(*flags) as sandbox, Forwarder() as network:
-            timeline, outcomes, failures = _exercise(
-                sandbox, network, Random(seed), seconds, writes, say
-            )
+        with Sandbox(flags) as sandbox, Forwarder() as network:
+            random = Random(seed)
+            workers = _set_up(sandbox, network, random, at_full_speed=writes > 0)
+            timeline = _exercise(sandbox, network, random, workers, faults, seconds, writes, say)
             violations = [*_wrong_status(sandbox), *_crashes(network.replicas)]
             if logs:
                 Path(logs).mkdir(parents=True, exist_ok=True)
                 for replica in network.replicas:
                     shutil.copy(replica.process.log, logs)
         with log.open(errors="replace") as lines:
-            record = audit.Audit(lines)
-    return Result(outcomes, record, record.violations + violations, failures, timeline)
+            record = audit.Audit(lines, timeline)
+    excused = Counter()
+    for failure in (failure for worker in workers for failure in worker.failures):
+        during = ", ".join(sorted(timeline.faults_between(failure.started, failure.ended)))
+        if audit.is_excused(failure, timeline):
+            excused[during] += 1
+        else:
+            violations.append(f"{failure.write} failed, during [{during}]: {failure.message[:400]}")
+    outcomes = sum((worker.outcomes for worker in workers), Counter())
+    return Result(outcomes, record.counts, excused, record.violations + violations, timeline)
 
 
-def _exercise(sandbox, network, random, seconds, writes, say):
+def _set_up(sandbox, network, random, at_full_speed):
+    """Start the replicas and apply the policies. Returns the workers, with Knative first."""
     sandbox.install_knative()
     for _ in range(2):
         network.replicas.append(sandbox.operator(f"--webhook-url={network.url}", *FLAGS))
     sandbox.set_policy(mode="Enforce", guard={"enabled": True})
     sandbox.set_policy("stamp", templateAnnotations={STAMP: "0"})
-    sandbox.wait_for("stamp", "OutageSafe", "True")
-    kinds = Team, Team, Admin, Tenant, Exempted
-    workers = [kind(sandbox, Random(random.random())) for kind in kinds]
-    for team in workers[:2] if writes else ():
-        team.pause = 0
 
+    def worker(kind, *arguments):
+        return kind(sandbox, Random(random.random()), *arguments)
+
+    knative = worker(Knative)
+    teams = [worker(Team, knative) for _ in range(2)]
+    for team in teams if at_full_speed else ():
+        team.pause, knative.pause = 0.005, 0.001
+    return [knative, *teams, worker(Tool, knative), *map(worker, (Admin, Tenant, Exempted))]
+
+
+def _exercise(sandbox, network, random, workers, names, seconds, writes, say):
     writes_between_faults = max(60, writes // 60)
 
     def let_work_go_on(writes=writes_between_faults):
@@ -83,35 +94,36 @@ def _exercise(sandbox, network, random, seconds, writes, say):
         eventually(lambda: _tried(workers) >= goal, timeout=600)
 
     def is_done():
-        enough = len(timeline.faults) == len(faults.all) and _stored(workers) >= writes
+        enough = len(timeline.periods) >= len(names) and _stored(workers) >= writes
         return enough and time.monotonic() > deadline
 
     faults, timeline = Faults(sandbox, network, random, let_work_go_on), Timeline()
     deadline, due = time.monotonic() + seconds, []
+    knative, *users = workers
+    faults.wait_for_endpoints()
     try:
         for worker in workers:
             worker.start()
         while not is_done() and time.monotonic() < deadline + _MOST_SECONDS:
-            faults.settle()
             let_work_go_on()
-            due = due or random.sample(faults.all, len(faults.all))
-            fault = due.pop()
-            timeline.begin(name := fault.__name__.replace("_", " "))
+            due = due or random.sample(names, len(names))
+            name = due.pop()
             say(f"{datetime.now(UTC):%H:%M:%S} {name}, after {_stored(workers)} stored writes")
-            fault()
-        faults.settle()
+            with timeline.during(name):
+                getattr(faults, name)()
+                faults.wait_for_endpoints()
+            # Deploys need no leader, so this wait excuses no failure.
+            faults.wait_for_a_leader()
+        assert all(worker.is_alive() for worker in workers), "a worker has crashed"
+        for user in users:
+            user.stop.set()
+            user.join()
+        eventually(lambda: not knative.waiting, timeout=300)
     finally:
         for worker in workers:
             worker.stop.set()
-    for worker in workers:
-        worker.join()
-    failures = [
-        failure
-        for worker in workers
-        for failure in worker.failures
-        if not faults.api_server_was_down(failure.started, failure.ended)
-    ]
-    return timeline, sum((worker.outcomes for worker in workers), Counter()), failures
+    knative.join()
+    return timeline
 
 
 def _tried(workers):

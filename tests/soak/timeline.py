@@ -1,41 +1,47 @@
-"""When each fault began, so that what went wrong can be traced to the fault before it."""
+"""When each fault lasted, so that what went wrong can be traced to it."""
 
-import re
+import contextlib
 import time
-from collections import Counter, defaultdict
-from datetime import UTC, datetime
 from typing import NamedTuple
 
+# Each replica and the API server learn of a change through their own watches, and get this long.
+LAG_SECONDS = 1
 
-class Beginning(NamedTuple):
-    at: float
+API_SERVER_DOWN = {"kill_the_api_server"}
+NOT_REGISTERED = {"damage_the_mutating_configuration"}
+"""Until the leader has repaired it, a write may be stored without the call that defaults it."""
+CALLS_FAIL = {
+    "kill_the_leader",
+    "kill_the_follower",
+    "kill_every_replica",
+    "hang_the_leader",
+    "hang_every_replica",
+    "damage_the_mutating_configuration",
+    "damage_the_validating_configuration",
+}
+"""The faults in which the API server may call a replica and get no answer."""
+
+
+class Period(NamedTuple):
     fault: str
+    began: float
+    ended: float
 
 
 class Timeline:
-    def __init__(self):
-        self._beginnings = [Beginning(time.time(), "the start")]
+    def __init__(self, periods=()):
+        self.periods = list(periods)
 
-    @property
-    def faults(self):
-        """How often each has happened, by name."""
-        _start, *beginnings = self._beginnings
-        return Counter(beginning.fault for beginning in beginnings)
+    @contextlib.contextmanager
+    def during(self, fault):
+        began = time.time()
+        yield
+        self.periods.append(Period(fault, began, time.time()))
 
-    def begin(self, fault):
-        self._beginnings.append(Beginning(time.time(), fault))
-
-    def last_before(self, at):
-        return max(beginning for beginning in self._beginnings if beginning.at <= at)
-
-    def trace(self, failures):
-        """One line for all the failed writes that follow one fault and have the same message."""
-        delays = defaultdict(list)
-        for failure in sorted(failures, key=lambda failure: failure.ended):
-            beginning = self.last_before(failure.ended)
-            without_ports = re.sub(r"(?<=127\.0\.0\.1):\d+", "", failure.message[:400])
-            delays[beginning, without_ports].append(failure.ended - beginning.at)
-        for (beginning, message), seconds in delays.items():
-            clock = f"{datetime.fromtimestamp(beginning.at, UTC):%H:%M:%S}"
-            span = f"{seconds[0]:.1f} to {seconds[-1]:.1f} s"
-            yield f"{len(seconds):7}  {span} after {beginning.fault} at {clock}: {message}"
+    def faults_between(self, start, end):
+        """The faults that lasted at any moment between these times."""
+        return {
+            period.fault
+            for period in self.periods
+            if period.began <= end and start <= period.ended + LAG_SECONDS
+        }

@@ -1,81 +1,115 @@
-"""The soak's check must be able to fail."""
+"""The soak's checks must be able to fail."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
-from tests.soak.audit import Audit
-from tests.soak.traffic import EXTRA, STAMP
-from tests.support.objects import GUARDED, policy, service
+from tests.soak.audit import Audit, is_excused
+from tests.soak.timeline import Period, Timeline
+from tests.soak.traffic import STAMP, Failure
+from tests.support.objects import GUARDED, policy, revision, service
 
 CALLED = ["mutation.webhook.admission.k8s.io/round_0_index_0"]
 FAILED_OPEN = [*CALLED, "failed-open.mutation.webhook.admission.k8s.io/round_0_index_0"]
+ZERO = datetime(2030, 1, 1, tzinfo=UTC).timestamp()
+TIMELINE = Timeline(
+    Period(fault, ZERO + second, ZERO + second + 2)
+    for second, fault in [
+        (30, "damage_the_mutating_configuration"),
+        (40, "kill_every_replica"),
+        (50, "kill_the_api_server"),
+        (60, "restart_a_replica"),
+    ]
+)
 
 
-def write(second, resource, obj, uri="", notes=()):
+def write(second, resource, obj, uri="", notes=CALLED, code=200, message=""):
     at = f"2030-01-01T00:00:{second:02}Z"
-    obj["metadata"] |= {"uid": "u", "generation": 1}
-    event = {"objectRef": {"resource": resource}, "responseObject": obj, "requestURI": uri}
-    times = {"requestReceivedTimestamp": at, "stageTimestamp": at}
-    return json.dumps(
-        event | times | {"responseStatus": {"code": 200}, "annotations": dict.fromkeys(notes, "")}
+    target = obj["metadata"] | {"resource": resource}
+    obj["metadata"] |= {"uid": obj["metadata"]["name"], "generation": 1}
+    event = {"verb": "create", "objectRef": target, "responseObject": obj, "requestURI": uri}
+    event |= {"requestReceivedTimestamp": at, "stageTimestamp": at}
+    event["responseStatus"] = {"code": code, "message": message}
+    return json.dumps(event | {"annotations": dict.fromkeys(notes, "")})
+
+
+def deploy(second, annotations, image="app:2", uri="?fieldManager=deploy", name="hello", **how):
+    return write(
+        second, "services", service(name, annotations=annotations, image=image), uri, **how
     )
 
 
-def stored(
-    second, annotations, image="app:1", uri="?fieldManager=deploy", name="hello", notes=CALLED
-):
-    obj = service(name, annotations=annotations, image=image)
-    return write(second, "services", obj, uri, notes)
+def made(second, annotations, **how):
+    return write(second, "revisions", revision(annotations=annotations), **how)
 
 
 READY = {"status": {"conditions": [{"type": "Ready", "status": "True", "observedGeneration": 1}]}}
 CURRENT, OLD = GUARDED | {STAMP: "2"}, GUARDED | {STAMP: "1"}
+EXEMPTION = policy("free", workloads=["default/free"], expires="2030-01-01T00:00:15Z")
+DENIED = {"code": 403, "message": "denied the request"}
 START = [
     write(0, "guarddefaults", policy("stamp", templateAnnotations={STAMP: "2"}) | READY),
-    stored(5, CURRENT),
-    write(
-        6,
-        "guarddefaults",
-        policy("free", workloads=["default/free"], expires="2030-01-01T00:00:10Z"),
-    ),
-    stored(9, {}, "app:0", name="free"),
+    deploy(5, CURRENT, "app:1"),
+    write(6, "guarddefaults", EXEMPTION | READY),
+    deploy(9, {}, "app:0", name="free"),
 ]
 
 
 @pytest.mark.parametrize(
     ("event", "violation"),
     [
-        (stored(20, OLD, "app:2"), "admitted without version 2"),
-        (stored(11, {STAMP: "2"}, "app:2"), "an enforced value is missing"),
-        (stored(20, OLD, uri=""), "a template changed with no deploy"),
-        (stored(20, GUARDED, "app:2", notes=FAILED_OPEN), "a default is missing"),
-        (stored(20, {}, "app:2", name="free"), "an exemption was used after it expired"),
+        (deploy(20, OLD), "admitted without version 2"),
+        (deploy(20, {STAMP: "2"}), "an enforced value is missing"),
+        (deploy(31, {STAMP: "2"}), "an enforced value is missing"),
+        (deploy(20, OLD, "app:1", uri=""), "a template changed with no deploy"),
+        (deploy(20, GUARDED, notes=FAILED_OPEN), "a default is missing"),
+        (deploy(20, {}, name="free"), "an exemption was used after it expired"),
+        (deploy(10, {}, name="free", **DENIED), "refused though its exemption was Ready"),
+        (deploy(20, CURRENT, name="tool-a"), "a tool's template was not stored as it was written"),
+        (made(41, {}, notes=FAILED_OPEN), "a Revision lacks an enforced value"),
+        (made(20, OLD), "admitted without version 2"),
     ],
-    ids=["old defaults", "no enforced value", "unwanted Revision", "no default", "expired"],
+    ids=lambda value: "" if value.startswith("{") else value,
 )
 def test_a_broken_promise_is_found(event, violation):
-    (found,) = Audit([*START, event]).violations
+    (found,) = Audit([*START, event], TIMELINE).violations
     assert found.startswith(violation)
 
 
-@pytest.mark.parametrize("notes", [[], FAILED_OPEN])
-def test_a_deploy_that_no_replica_reviewed_may_keep_a_recorded_value(notes):
-    result = Audit([*START, stored(11, OLD, "app:2", notes=notes), '{"cut": "sho'])
-    assert (result.violations, result.unreviewed, result.deploys) == ([], 1, 2)
+def test_what_the_rule_for_outages_allows_is_counted_and_no_violation():
+    allowed = [
+        deploy(20, {}, name="free", **DENIED),
+        deploy(20, None, name="tool-a"),
+        made(31, {}, notes=[]),
+        deploy(41, OLD, notes=FAILED_OPEN),
+        made(41, OLD, notes=FAILED_OPEN),
+        '{"cut": "sho',
+    ]
+    audit = Audit([*START, *allowed], TIMELINE)
+    assert audit.violations == []
+    assert audit.counts == {
+        "deploys that a replica reviewed": 1,
+        "deploys that no replica reviewed": 1,
+        "Revisions that no replica reviewed": 1,
+        "Revisions without values, while our mutating webhook was removed": 1,
+    }
 
 
-def test_a_refusal_by_the_layer_is_traced_to_an_outage_or_to_the_change_that_it_lags_behind():
-    def stamp(second, *keys):
-        values = dict.fromkeys([STAMP, *keys], "3")
-        return write(second, "guarddefaults", policy("stamp", templateAnnotations=values))
-
-    def refused(second, notes):
-        event = json.loads(stored(second, CURRENT, notes=notes))
-        status = {"code": 403, "message": f"denied request: add {EXTRA}"}
-        return json.dumps(event | {"responseStatus": status})
-
-    changes = stamp(20, EXTRA), stamp(30), stamp(32)
-    result = Audit([*START, *changes, refused(33, CALLED), refused(34, FAILED_OPEN)])
-    assert [lag for _, lag in result.refused_by_old_layer] == [3]
-    assert result.refused_unreviewed == 1
+@pytest.mark.parametrize(
+    ("second", "message", "needs_no_replica", "excused"),
+    [
+        (41, "failed calling webhook", False, True),
+        (41, "failed calling webhook", True, False),
+        (41, "denied the request: it is missing", False, False),
+        (31, "denied the request: it is missing", False, True),
+        (51, "connection refused", True, True),
+        (61, "failed calling webhook", False, False),
+        (20, "failed calling webhook", False, False),
+    ],
+)
+def test_a_sound_write_may_fail_only_as_its_fault_allows(
+    second, message, needs_no_replica, excused
+):
+    failure = Failure("write", needs_no_replica, ZERO + second, ZERO + second, message)
+    assert is_excused(failure, TIMELINE) == excused
