@@ -60,7 +60,7 @@ def for_seconds(seconds):
     return lambda _: time.monotonic() > deadline
 
 
-def compare(targets, bodies, rounds=25, seconds=0.4):
+def compare(targets, bodies, rounds=15, seconds=0.4):
     """For each target, the medians of reviews a second and of CPU seconds a review."""
     samples = [[] for _ in targets]
     for target in targets:

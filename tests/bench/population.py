@@ -1,7 +1,7 @@
 """The objects of a large cluster, stamped out from a few that a real API server has stored.
 
-There are ten Services a namespace, each with a Configuration, a Route and three Revisions. Each has
-a label and an annotation of its own, and every tenth sends some traffic to an unguarded Revision.
+There are ten Services a namespace, each with a Configuration, a Route and its Revisions. Each has a
+label and an annotation of its own, and every tenth sends some traffic to an unguarded Revision.
 """
 
 import base64
@@ -17,7 +17,7 @@ from tests.support.deciding import resolution
 from tests.support.objects import CONTROLLER, owned, policy, recorded_review, service
 from tests.support.workloads import revision_of, route, traffic
 
-PER_SERVICE = {"services": 1, "configurations": 1, "routes": 1, "revisions": 3}
+PLURALS = "services", "configurations", "routes", "revisions"
 _NAME, _PLACE, _TEAM, _UID, _COMMIT = "the-name", "the-place", "the-team", "the-uid", "the-commit"
 
 
@@ -28,8 +28,11 @@ def team_policy(team):
     )
 
 
-def samples(sandbox):
-    """The text of each kind of object as stored, with managedFields and status."""
+def samples(sandbox, revisions):
+    """The text of each kind of object as stored, with managedFields and status.
+
+    `revisions` is how many a Service has.
+    """
     user, knative = sandbox.client(), sandbox.client(CONTROLLER)
     own = {"autoscaling.knative.dev/min-scale": "1", "example.com/commit": _COMMIT}
     manifest = service(_NAME, annotations=own, labels={"app": _NAME})
@@ -61,8 +64,8 @@ def samples(sandbox):
         del found["metadata"]["resourceVersion"]
         return json.dumps(found, separators=(",", ":"))
 
-    usual = {f"{_NAME}-00003": 100}
-    split = {f"{_NAME}-00001": 10, f"{_NAME}-00003": 90}
+    latest = f"{_NAME}-{revisions:05}"
+    usual, split = {latest: 100}, {f"{_NAME}-00001": 10, latest: 90}
     routed = owned(route(_NAME), "Service", _NAME, _UID)
     return {
         "services": [stored(deployed, shares) for shares in (split, *[usual] * 9)],
@@ -70,25 +73,29 @@ def samples(sandbox):
         "routes": [stored(routed, shares) for shares in (split, *[usual] * 9)],
         "revisions": [
             stored(revision_of(template, f"{number:05}"))
-            for number, template in enumerate([manifest, deployed, deployed], 1)
+            for number, template in enumerate([manifest, *[deployed] * (revisions - 1)], 1)
         ],
     }
 
 
 class Population:
-    def __init__(self, samples, services, policies):
+    def __init__(self, samples, services, policies, annotation_bytes=40):
         self.services = services
         self._samples, self._teams = samples, policies - 1
+        self._annotation_bytes = annotation_bytes
 
     def count(self, plural):
-        return (
-            self.services // 10 if plural == "namespaces" else self.services * PER_SERVICE[plural]
-        )
+        if plural == "namespaces":
+            return self.services // 10
+        return self.services * self._per_service(plural)
+
+    def _per_service(self, plural):
+        return len(self._samples[plural]) if plural == "revisions" else 1
 
     def text(self, plural, index):
         if plural == "namespaces":
             return json.dumps(self.namespace(index))
-        number = index // PER_SERVICE[plural]
+        number = index // self._per_service(plural)
         metadata = self.namespace(number // 10)["metadata"]
         unique = hashlib.sha1(str(number).encode()).hexdigest()
         text = self._samples[plural][index % len(self._samples[plural])]
@@ -97,7 +104,7 @@ class Population:
             .replace(_PLACE, metadata["name"])
             .replace(_TEAM, metadata["labels"]["team"])
             .replace(_UID, unique[:36])
-            .replace(_COMMIT, unique)
+            .replace(_COMMIT, unique * (self._annotation_bytes // len(unique)))
         )
 
     def namespace(self, number):
@@ -106,12 +113,12 @@ class Population:
         return namespace | {"metadata": {"name": name, "labels": labels}}
 
     def store(self, sandbox):
-        """Straight into the sandbox's etcd: 80,000 calls to the API server would take minutes."""
+        """Straight into the sandbox's etcd: so many calls to the API server would take minutes."""
         for number in range(self.count("namespaces")):
             sandbox.api.create(self.namespace(number))
         puts = (
             _put(plural, self.text(plural, index))
-            for plural in PER_SERVICE
+            for plural in PLURALS
             for index in range(self.count(plural))
         )
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -7,10 +7,10 @@ import signal
 
 from aiohttp import web
 
-from tests.bench.population import PER_SERVICE
+from tests.bench.population import PLURALS
 from tests.support.proxy import FaultyProxy
 
-_LISTS = {f"/apis/serving.knative.dev/v1/{plural}": plural for plural in PER_SERVICE}
+_LISTS = {f"/apis/serving.knative.dev/v1/{plural}": plural for plural in PLURALS}
 _LISTS["/api/v1/namespaces"] = "namespaces"
 
 
@@ -21,7 +21,7 @@ class _Replay(FaultyProxy):
 
     async def _handle(self, request):
         plural = _LISTS.get(request.path)
-        if not plural or "watch" in request.query:
+        if not plural or {"watch", "fieldSelector"} & set(request.query):
             return await super()._handle(request)
         first, total = int(request.query.get("continue") or 0), self._population.count(plural)
         end = min(first + int(request.query["limit"]), total)

@@ -100,14 +100,14 @@ def leak():
     bodies = (text.replace(uid, f"{number:036}").encode() for number in itertools.count())
     with Sandbox() as sandbox:
         operator = start_ours(sandbox)
-        send(operator.webhook_port, bodies, lambda count: count >= 10_000)
+        send(operator.webhook_port, bodies, lambda count: count >= 5_000)
         early = mebibytes(operator.process, "VmRSS")
-        send(operator.webhook_port, bodies, lambda count: count >= 90_000)
+        send(operator.webhook_port, bodies, lambda count: count >= 25_000)
         late = mebibytes(operator.process, "VmRSS")
     yield Figure(
-        "Memory after 100,000 update reviews of different UIDs",
+        "Memory after 30,000 update reviews of different UIDs",
         f"{late:.1f} MiB",
-        f"after 10,000: {early:.1f} MiB",
-        "within 5 MiB",
-        late - early <= 5,
+        f"after 5,000: {early:.1f} MiB",
+        "within 1.5 MiB",
+        late - early <= 1.5,
     )

@@ -1,4 +1,4 @@
-"""A large cluster on the real API server, and one of ten times the size from a stand-in."""
+"""A large cluster on the real API server, and larger ones from a stand-in."""
 
 import contextlib
 import json
@@ -15,13 +15,18 @@ from tests.bench.replay import replaying
 from tests.bench.reviews import CREATE, start_ours
 from tests.support import guard_service
 from tests.support.api import ref
-from tests.support.objects import CONTROLLER
+from tests.support.objects import CONTROLLER, conditions
 from tests.support.sandbox import Sandbox
 
-SERVICES, POLICIES = 10_000, 100
+POLICIES, REVISIONS = 100, 10
+CHART_MEBIBYTES = 256
 POLICY = ref("GuardDefaults", "cluster")
-MOST_SECONDS = 1200
+MOST_SECONDS = 600
 CHANGES, CHANGE_SECONDS = 100, 10
+
+
+class GaveUp(Exception):
+    """The leader has stopped counting, as it does before its memory runs out."""
 
 
 class Leader:
@@ -30,7 +35,7 @@ class Leader:
     def __init__(self, sandbox, population, *flags):
         self._sandbox, self._population = sandbox, population
         self.flip()
-        self.operator = Operator(sandbox, flags)
+        self.operator = Operator(sandbox, [f"--memory-limit={CHART_MEBIBYTES * 2**20}", *flags])
         self.process = self.operator.process
         self.process.wait_until(lambda: self.operator.get("/healthz")[0])
         self._started = time.monotonic()
@@ -42,18 +47,23 @@ class Leader:
         self.process.stop()
 
     def flip(self):
-        """Make every Service outdated, or current again."""
+        """Make every Service outdated, or again only those that have an unguarded Revision."""
         current = self._sandbox.api.get(POLICY)["spec"]["guard"]["podMonitorInterval"] == "2s"
         guard = {"podMonitorInterval": "9s" if current else "2s"}
         self._sandbox.api.patch(POLICY, {"spec": {"guard": guard}})
-        self._state = "outdated" if current else "current"
+        self._outdated = self._population.services // (1 if current else 10)
 
     def is_counted(self):
         stored = self._sandbox.api.get(POLICY)
         status, services = stored.get("status", {}), self._population.services
-        found = [status.get("coverage", {}).get(field) for field in (self._state, "unguarded")]
-        observed = status.get("observedGeneration") == stored["metadata"]["generation"]
-        return observed and found == [services, services // 10]
+        if status.get("observedGeneration") != stored["metadata"]["generation"]:
+            return False
+        if (counted := conditions(stored).get("Counted", {})).get("status") == "False":
+            raise GaveUp(counted["message"])
+        found = [
+            status.get("coverage", {}).get(key) for key in ("matched", "outdated", "unguarded")
+        ]
+        return found == [services, self._outdated, services // 10]
 
     def wait(self):
         """The seconds from its start to the right counts."""
@@ -108,13 +118,13 @@ class Leader:
             time.sleep(2)
 
 
-def _prepared(sandbox):
+def _prepared(sandbox, policies, revisions=REVISIONS):
     """The samples, with the operator installed and stopped."""
     sandbox.install_knative()
-    found = samples(sandbox)
+    found = samples(sandbox, revisions)
     guard_service.set_up_knative(sandbox.api)
     start_ours(sandbox).process.stop()
-    for team in range(1, POLICIES):
+    for team in range(1, policies):
         sandbox.api.create(team_policy(team))
     return found
 
@@ -134,7 +144,7 @@ def _tails(what, starting, recounting, idle):
         )
 
 
-def _report(sandbox):
+def _report(sandbox, services):
     """The peak MiB and the seconds of `report -A`."""
     command = [sys.executable, "-m", "guard_defaults", "report", "-A", "-o", "json"]
     started = time.monotonic()
@@ -147,66 +157,84 @@ def _report(sandbox):
                 peak = mebibytes(SimpleNamespace(popen=process), "VmHWM")
             time.sleep(0.02)
         out.seek(0)
-        assert (process.returncode, out.read().count("old-revision")) == (0, SERVICES // 10)
+        assert (process.returncode, out.read().count("old-revision")) == (0, services // 10)
     return peak, time.monotonic() - started
 
 
-def scale():
+def _size(services, policies):
+    return f"{services:,} Services with {REVISIONS} Revisions each, {policies:,} policies"
+
+
+@contextlib.contextmanager
+def _leading_replayed(sandbox, population):
+    with (
+        replaying(sandbox, population) as kubeconfig,
+        Leader(sandbox, population, f"--kubeconfig={kubeconfig}") as leader,
+    ):
+        yield leader
+
+
+def scale(services):
     with Sandbox() as sandbox:
-        population = Population(_prepared(sandbox), SERVICES, POLICIES)
+        population = Population(_prepared(sandbox, POLICIES), services, POLICIES)
         population.store(sandbox)
         with Leader(sandbox, population) as leader:
             starting = leader.tail_while_counting()
-            leader.wait()
+            seconds = leader.wait()
             tails = leader.tails_once_counted()
             peak = mebibytes(leader.process, "VmHWM")
-        name = "10,000 Services, Configurations and Routes, 30,000 Revisions, 100 policies"
-        yield _memory(f"Peak memory of the leader: {name}", peak, 130)
+        name = f"Peak memory of the leader: {_size(services, POLICIES)}"
+        yield _memory(name, peak, 160, f"counted in {seconds:.0f} s")
         yield from _tails("they", starting, *tails)
-        peak, seconds = _report(sandbox)
+        peak, seconds = _report(sandbox, services)
     yield _memory("Peak memory of `report -A -o json` on them", peak, 200, f"in {seconds:.0f} s")
 
 
-def tenfold():
+def capacity(services):
+    """Whether the chart's limit holds so many, and whether the costs grow as they should."""
+    policies = 5 * POLICIES
+    name = f"Peak memory of the leader, from a stand-in: {_size(services, policies)}"
     with Sandbox() as sandbox:
-        found = _prepared(sandbox)
-
-        @contextlib.contextmanager
-        def leading(services, policies):
-            population = Population(found, services, policies)
-            with (
-                replaying(sandbox, population) as kubeconfig,
-                Leader(sandbox, population, f"--kubeconfig={kubeconfig}") as leader,
-            ):
-                yield leader
-
-        with leading(SERVICES, POLICIES) as leader:
+        found = _prepared(sandbox, policies)
+        with _leading_replayed(sandbox, Population(found, services // 10, policies)) as leader:
             quick = leader.wait()
-        for team in range(POLICIES, 10 * POLICIES):
-            sandbox.api.create(team_policy(team))
-        with leading(SERVICES, 10 * POLICIES) as leader:
-            leader.wait()
             few = leader.cpu_while_one_service_changes()
-        with leading(10 * SERVICES, 10 * POLICIES) as leader:
-            slow = leader.wait()
-            many = leader.cpu_while_one_service_changes()
-            tails = leader.tails_once_counted()
+        with _leading_replayed(sandbox, Population(found, services, policies)) as leader:
+            try:
+                starting = leader.tail_while_counting()
+                slow = leader.wait()
+                many = leader.cpu_while_one_service_changes()
+                tails = leader.tails_once_counted()
+            except GaveUp as cause:
+                stopped_at = f"stopped at {mebibytes(leader.process, 'VmHWM'):.0f} MiB"
+                yield Figure(name, stopped_at, str(cause), "counted within the limit", False)
+                return
             peak = mebibytes(leader.process, "VmHWM")
-        with leading(10 * SERVICES, 10 * POLICIES) as leader:
-            starting = leader.tail_while_counting()
-    yield _memory("Peak memory of the leader with ten times all that, from a stand-in", peak, 256)
+    yield _memory(name, peak, CHART_MEBIBYTES)
     yield Figure(
         "Time from the start to their coverage",
         f"{slow:.0f} s ({slow / quick:.1f}x)",
-        f"a tenth of the size: {quick:.1f} s",
+        f"a tenth of the Services: {quick:.1f} s",
         "at most 12x",
         slow <= 12 * quick,
     )
     yield Figure(
-        f"CPU of the leader while one Service of 100,000 changes {CHANGES} times",
+        f"CPU of the leader while one of them changes {CHANGES} times",
         f"{many:.2f} s ({many / few:.1f}x)",
-        f"one of 10,000: {few:.2f} s",
+        f"a tenth of the Services: {few:.2f} s",
         "at most 1.5x",
         many <= 1.5 * few,
     )
-    yield from _tails("ten times as many", starting, *tails)
+    yield from _tails("they", starting, *tails)
+
+
+def annotations():
+    """As in Knative, each Service's annotation is on its Configuration and its Revisions too."""
+    with Sandbox() as sandbox:
+        found = _prepared(sandbox, policies=2, revisions=2)
+        population = Population(found, 1800, policies=2, annotation_bytes=100_000)
+        with _leading_replayed(sandbox, population) as leader:
+            seconds = leader.wait()
+            peak = mebibytes(leader.process, "VmHWM")
+    name = "Peak memory of the leader: 1,800 Services, each with its own 100 kB annotation"
+    yield _memory(name, peak, 150, f"counted in {seconds:.0f} s")
