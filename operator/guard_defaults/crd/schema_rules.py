@@ -4,7 +4,6 @@ They apply even with no operator running. The patterns and the messages come fro
 tests check both validators against the cases in tests/support/invalid_specs.yaml.
 """
 
-import json
 from collections.abc import Iterable
 
 from guard_defaults.api import rules, validation
@@ -114,7 +113,7 @@ def _on_keys(checks: Iterable[rules.Rule]) -> list[Object]:
 def _on_entries(condition: str, message: str) -> Object:
     """A rule that a CEL condition holds for each key `k`. Its error names the first that fails."""
     first_broken = f"self.filter(k, !({condition}))[0]"
-    template = json.dumps(f"%s {message}")
+    template = literal(f"%s {message}")
     return {
         "rule": f"self.all(k, {condition})",
         # The API server falls back on this message if it cannot evaluate the expression.

@@ -23,7 +23,7 @@ def files_named_by(names: Iterable[str], recursive: bool) -> Iterable[str]:
     for name in names:
         if not name:
             raise CannotRunError("a file name is empty")
-        if name != STDIN and os.path.isdir(name):
+        if name != STDIN and Path(name).is_dir():
             for file in _files_in(name, recursive):
                 files.setdefault(os.path.realpath(file), file)
         else:
@@ -34,7 +34,7 @@ def files_named_by(names: Iterable[str], recursive: bool) -> Iterable[str]:
 def read(file: str, at_most: int) -> bytes:
     try:
         if file != STDIN:
-            with open(file, "rb") as stream:
+            with Path(file).open("rb") as stream:
                 return stream.read(at_most)
         if sys.stdin is None:
             raise CannotRunError("cannot read standard input: it is closed")
