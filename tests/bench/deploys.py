@@ -156,7 +156,7 @@ def calls():
                 count(sandbox.client(CONTROLLER).create, revision(annotations=defaulted)),
             ]
     yield Figure(
-        "Calls for a create, a deploy, a traffic shift, a label, Knative's Configuration and Revision",
+        "Calls for a create, a deploy, a traffic shift, a label, a Configuration, a Revision",
         ", ".join(map(str, counts)),
         "",
         "1, 1, 0, 0, 0, 1",

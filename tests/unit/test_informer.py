@@ -176,6 +176,21 @@ async def test_an_open_spare_watch_excuses_no_failure_but_throttling():
 
 
 @in_virtual_time
+async def test_a_spare_watch_that_has_missed_a_change_is_not_relied_on():
+    class StallsLongWatches(ApiServer):
+        def watch(self, path, query, seconds, on_open):
+            return (super() if seconds < 60 else ApiServer()).watch(path, query, seconds, on_open)
+
+    server = StallsLongWatches(a="1")
+    informer = await following(server)
+    server.write("a", "2")
+    await sleep(1)
+    server.queue_seconds = 0
+    await sleep(STALE_SECONDS + 15)
+    assert not informer.fresh
+
+
+@in_virtual_time
 async def test_each_change_is_applied_once_and_in_order_though_two_watches_bring_it():
     server = ApiServer(a="1")
     informer = await following(server)

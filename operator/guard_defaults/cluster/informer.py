@@ -93,7 +93,10 @@ class Informer(Generic[T]):
         self._for_reviews = for_reviews
         self._watch_seconds = _REVIEW_WATCH_SECONDS if for_reviews else _OTHER_WATCH_SECONDS
         self._confirmed_at = self._failed_at = NEVER
-        self._spare_is_open = False
+        self._spare_version: str | None = None
+        """The resourceVersion that the spare watch has reached. None while none is open."""
+        self._changed_version = ""
+        """The resourceVersion of the last change, whichever watch brought it."""
         self._version: str | None = None
         """The resourceVersion that the next watch starts from. None means that a list is due."""
         self._last_change: tuple[str, str | None] | None = None
@@ -202,7 +205,7 @@ class Informer(Generic[T]):
                     newest_key, newest_version = key, version
                 self._store(shared_keys.get(key, key), self._transform(obj))
         await self._finish_list(unseen, served=True)
-        self._version = _version_of(page)
+        self._version, self._changed_version = _version_of(page), newest_version
         self._last_change = (newest_key, newest_version) if newest_key else None
 
     async def _finish_list(self, deleted_keys: Iterable[str], served: bool) -> None:
@@ -273,21 +276,26 @@ class Informer(Generic[T]):
 
     async def _hold_spare(self) -> None:
         """Run one long watch beside the short ones. It may stall, so it confirms nothing."""
+        await wait_until(lambda: self.live and self._version)
+        start = self._version
 
         def opened() -> None:
-            self._spare_is_open = True
+            self._spare_version = start
 
-        await wait_until(lambda: self.live and self._version)
         try:
             async for event in self._events(_SPARE_WATCH_SECONDS, opened):
                 self._take(event)
+                self._spare_version = _version_of(event["object"])
             raise ApiError(0, "the watch ended")
         finally:
-            self._spare_is_open = False
+            self._spare_version = None
             self.live = self.live and self.failure is None
 
     def _relies_on_spare(self) -> bool:
-        return self._spare_is_open and self.failure is not None and self.failure.is_throttled
+        """Whether we are throttled, and have a spare watch that is open and has missed nothing."""
+        if self._spare_version is None or _is_newer(self._changed_version, self._spare_version):
+            return False
+        return self.failure is not None and self.failure.is_throttled
 
     def _events(self, seconds: int, on_open: Callable[[], None]) -> AsyncIterator[Object]:
         query = self._query | {"resourceVersion": self._version or ""}
@@ -309,6 +317,7 @@ class Informer(Generic[T]):
     def _apply(self, obj: Object, version: str, deleted: bool) -> None:
         key = key_of(obj)
         self._last_change = key, None if deleted else version
+        self._changed_version = version
         if _is_newer(self._own_writes.get(key, ""), version):
             return
         self._own_writes.pop(key, None)
