@@ -117,6 +117,11 @@ def test_a_fault_is_named_with_its_file_and_line(read, name):
     assert says in str(error.value)
 
 
+def test_a_tag_that_is_no_text_is_a_fault_of_the_file(read):
+    with pytest.raises(CannotRunError, match="a tag has % escapes"):
+        read("a: !<%c0%80> b")
+
+
 @pytest.mark.parametrize("name", UNBOUNDED)
 def test_input_that_nests_or_expands_without_bound_is_refused(read, name):
     content, says = UNBOUNDED[name]

@@ -77,6 +77,8 @@ class Parser:
             # libyaml gives the position in bytes of UTF-8.
             line = text.encode().count(b"\n", 0, error.position) + 1
             raise FileError(file, line, f"{error.reason}; save it as UTF-8 text") from error
+        except UnicodeDecodeError as error:
+            raise FileError(file, None, "a tag has % escapes that are not UTF-8") from error
 
     def _value(self, event: Any, depth: int, holds_objects: bool = False) -> Any:
         """Read the value that begins with this event. The `items` of a List hold objects."""
