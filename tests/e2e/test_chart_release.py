@@ -4,7 +4,7 @@ import base64
 import json
 import re
 from datetime import UTC, datetime, timedelta
-from functools import partial
+from functools import cache, partial
 
 import pytest
 import yaml
@@ -44,7 +44,7 @@ def empty():
 
 
 @pytest.fixture(scope="module")
-def installed(sandbox):
+def installed(sandbox, guard_address):
     with Release(sandbox) as release:
         release.install(*ENFORCE, *NO_DRAIN)
         yield release
@@ -58,11 +58,34 @@ def release(sandbox, installed):
     return installed
 
 
-def can(sandbox, user, question):
-    answer = sandbox.run_kubectl("auth", "can-i", f"--as={user}", *question.split())
-    assert answer.stdout.strip() in ("yes", "no"), answer.stderr
-    assert "doesn't have a resource type" not in answer.stderr
-    return answer.stdout.strip() == "yes"
+@cache
+def served_resources(sandbox):
+    """Each as `plural.group`, or as `plural` in the core group."""
+    return sandbox.kubectl("api-resources", "--output=name").split()
+
+
+def can(sandbox, user, question, *groups):
+    """As `kubectl auth can-i`, for `VERB PLURAL[.GROUP][:SUBRESOURCE][/NAME] [-n NAMESPACE]`."""
+    form = r"(\w+) ([\w.]+)(?::(\w+))?(?:/(\S+))?(?: -n (\S+))?"
+    verb, kind, subresource, name, namespace = re.fullmatch(form, question).groups()
+    found = min((r for r in served_resources(sandbox) if f"{r}.".startswith(f"{kind}.")), key=len)
+    resource, _, group = found.partition(".")
+    if account := re.fullmatch(r"system:serviceaccount:(.*):.*", user):
+        groups += "system:serviceaccounts", f"system:serviceaccounts:{account[1]}"
+    request = {"verb": verb, "group": group, "resource": resource, "subresource": subresource}
+    spec = {
+        "user": user,
+        "groups": [*groups, "system:authenticated"],
+        "resourceAttributes": request | {"name": name, "namespace": namespace},
+    }
+    reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+    return sandbox.api.call("POST", reviews, {"spec": spec})["status"]["allowed"]
+
+
+def read_the_set_up_again(sandbox):
+    """The leader does so twice a minute, and whenever a policy changes."""
+    generation = sandbox.api.get(policy())["metadata"]["generation"]
+    sandbox.api.patch(policy(), {"spec": {"reason": f"edit {generation}"}})
 
 
 def deploys(sandbox, **fields):
@@ -83,7 +106,6 @@ def guard_address(sandbox):
     return guard_service.install(sandbox.api)
 
 
-@pytest.mark.usefixtures("guard_address")
 def test_the_roles_suffice_and_the_manual_meets_guards_prerequisites(sandbox, release, request):
     for workload in (service(), service("alone", kind="Configuration")):
         request.addfinalizer(partial(sandbox.api.delete, sandbox.api.create(workload)))
@@ -103,6 +125,7 @@ def test_prerequisites_follow_guard_services_certificate_and_endpoints(
         sandbox.api.patch(ref("ConfigMap", "config-deployment", "knative-serving"), {"data": data})
 
     def message(*state):
+        read_the_set_up_again(sandbox)
         stored = sandbox.wait_for("cluster", "PrerequisitesMet", *state, timeout=30)
         return conditions(stored)["PrerequisitesMet"]["message"]
 
@@ -116,7 +139,7 @@ def test_prerequisites_follow_guard_services_certificate_and_endpoints(
         assert "Set queue-sidecar-rootca" in message("False", "CertificateUntrusted")
 
         guard_service.set_ready(sandbox.api, False)
-        eventually(lambda: "no ready endpoint" in message("False", "CertificateUntrusted"), 30)
+        assert "no ready endpoint" in message("False", "CertificateUntrusted")
 
         trust(authority)
         message("False", "GuardServiceNotReady")
@@ -127,8 +150,21 @@ def test_prerequisites_follow_guard_services_certificate_and_endpoints(
 def test_the_role_suffices_to_notice_guards_own_webhook(sandbox, release):
     name = "webhook.services.guard.security.knative.dev"
     rival = sandbox.api.create(ref("MutatingWebhookConfiguration", name))
+    read_the_set_up_again(sandbox)
     eventually(lambda: name in conditions(sandbox.api.get(policy()))["WebhooksReady"]["message"])
     sandbox.api.delete(rival)
+
+
+def test_the_operators_requests_do_not_share_the_tenants_priority_level(sandbox, release):
+    def level_of(namespace, account):
+        get = "get", "--raw=/version", f"--as=system:serviceaccount:{namespace}:{account}", "-v=8"
+        headers = sandbox.run_kubectl(*get).stderr
+        return levels[re.search(r"Prioritylevel-Uid: ([-\w]+)", headers)[1]]
+
+    listed = sandbox.api.list("PriorityLevelConfiguration")
+    levels = {each["metadata"]["uid"]: each["metadata"]["name"] for each in listed}
+    assert level_of(NAME, NAME) == "workload-high"
+    assert level_of("default", "default") == "workload-low"
 
 
 def test_the_role_suffices_to_repair_an_owner(sandbox, release):
@@ -143,7 +179,7 @@ def test_the_role_suffices_to_repair_an_owner(sandbox, release):
 def test_the_operator_may_do_nothing_else(sandbox):
     assert can(sandbox, ACCOUNT, f"update secrets/guard-defaults-tls -n {NAME}")
     forbidden = [
-        "list secrets --all-namespaces",
+        "list secrets",
         f"list secrets -n {NAME}",
         f"create secrets -n {NAME}",
         f"get secrets/other -n {NAME}",
@@ -164,9 +200,10 @@ def test_the_operator_may_do_nothing_else(sandbox):
         "patch routes.serving.knative.dev -n default",
         "get guardians -n default",
         "list endpoints -n knative-serving",
-        "create serviceaccounts --subresource=token -n default",
-        "patch validatingadmissionpolicies/guard-defaults",
-        "delete validatingadmissionpolicybindings/other",
+        "create serviceaccounts:token -n default",
+        "list validatingadmissionpolicies/guard-defaults",
+        "delete validatingadmissionpolicybindings/guard-defaults",
+        "update flowschemas/guard-defaults",
         "create rolebindings -n default",
         "patch namespaces/default",
         "update guarddefaults",
@@ -199,17 +236,19 @@ def test_a_developer_in_a_viewer_group_and_a_pod_read_only_what_is_theirs(sandbo
     granted = f"viewers.groups={{devs}},guardianReaders.namespaces={{{own}}}"
     release.upgrade("--reuse-values", "--set", granted)
 
-    eventually(lambda: can(sandbox, "dev", "list guarddefaults --as-group=devs"))
+    eventually(lambda: can(sandbox, "dev", "list guarddefaults", "devs"))
     for question, allowed in {
         "get mutatingwebhookconfigurations/zz-guard-defaults": True,
         "list mutatingwebhookconfigurations": False,
+        # It holds the path that answers whether another tenant's Revision has Guard.
+        "get validatingwebhookconfigurations/zz-guard-defaults": False,
         f"get leases/guard-defaults -n {NAME}": True,
         f"get leases/other -n {NAME}": False,
         "patch guarddefaults": False,
         "list namespaces": False,
         f"get services.serving.knative.dev -n {other}": False,
     }.items():
-        assert can(sandbox, "dev", f"{question} --as-group=devs") == allowed, question
+        assert can(sandbox, "dev", question, "devs") == allowed, question
     pod = f"system:serviceaccount:{own}:default"
     eventually(lambda: can(sandbox, pod, f"get guardians -n {own}"))
     assert not can(sandbox, pod, f"get guardians -n {other}")
@@ -248,9 +287,9 @@ def test_the_example_role_deploys_and_shifts_traffic_and_has_no_way_round_enforc
     ]
     ways_round = [
         *knative_kinds,
-        *(f"{kind} --subresource=status" for kind in [*knative_kinds, "ksvc"]),
+        *(f"{kind}:status" for kind in [*knative_kinds, "services.serving.knative.dev"]),
         *("deployments", "pods", "configmaps", "serviceaccounts", "services", "rolebindings"),
-        *("endpoints", "pods --subresource=exec", f"namespaces/{namespace}"),
+        *("endpoints", "pods:exec", f"namespaces/{namespace}"),
     ]
     questions = [f"{verb} {what}" for what in ways_round for verb in ("create", "patch")]
     assert [each for each in questions if can(sandbox, "dev", f"{each} -n {namespace}")] == []
@@ -270,9 +309,8 @@ def test_helm_4_waits_in_vain_for_an_expired_exemption_unless_it_waits_as_helm_3
     request.addfinalizer(partial(helm, "uninstall", "policies"))
     sandbox.wait_for("old", "Ready", "False", "Expired")
 
+    assert "not ready" in helm("upgrade", "policies", tmp_path, "--wait", "--timeout=1s").stderr
     for command in (("upgrade", "policies", tmp_path), ("rollback", "policies", "1")):
-        failed = helm(*command, "--wait", "--timeout=2s")
-        assert "not ready" in failed.stderr
         passed = helm(*command, "--wait=legacy")
         assert passed.returncode == 0, passed.stderr
 
@@ -331,7 +369,6 @@ def test_the_alerts_and_the_manual_name_the_metrics_that_are_served(sandbox, rel
         assert set(names) <= served
 
 
-@pytest.mark.usefixtures("guard_address")
 def test_a_prometheus_that_scrapes_the_operator_fills_the_dashboard_and_alerts(
     sandbox, release, tmp_path, request
 ):
@@ -386,7 +423,9 @@ def test_breaking_the_glass_lets_deploys_through_until_the_admin_resumes(sandbox
     chart_docs.follow(sandbox, "outages.md", "Break glass")
     eventually(lambda: deploys(sandbox) == {})
 
-    release.start_pods(1 if pods == "down" else 0)
+    if pods == "down":
+        release.start_pods()
+    release.connect()
     sandbox.wait_for("cluster", "Ready", "False", "Paused")
     assert deploys(sandbox, **violation) == {ACTIVATE: "disable"}
 

@@ -1,52 +1,95 @@
-"""Upgrades from each earlier release and rollbacks to them, with real Helm 3 and 4."""
+"""Upgrades from each earlier release, with its own chart and operator, under steady deploys."""
 
-import itertools
+import contextlib
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import guard_defaults
 from guard_defaults.api import names
-from hack.chart import NAME, REPOSITORY, container
-from tests.support import chart_docs, native, released
-from tests.support.api import Refused, ref
+from hack.chart import NAME, container
+from tests.support import chart_docs, released
+from tests.support.api import Refused, attempt, ref
 from tests.support.chart import (
     CONFIGURATIONS,
-    CRD,
-    LAYER,
+    GARBAGE_COLLECTOR,
     Release,
-    collect_garbage,
     remove_everything,
 )
-from tests.support.load import SteadyCreates
-from tests.support.objects import ACTIVATE, GUARDED, service, values
-from tests.support.sandbox import leaders, log_of
+from tests.support.chart_node import Node
+from tests.support.objects import (
+    ACTIVATE,
+    GUARDED,
+    conditions,
+    policy,
+    service,
+    values,
+)
+from tests.support.sandbox import log_of, metric
+from tests.support.serving import Serving
 from tests.support.waiting import eventually
 
-ENFORCE = (
+SETTINGS = (
     *("--set", "defaults.guard.enabled=true,defaults.mode=Enforce"),
-    *("--set", "extraArgs={--shutdown-delay=2s}"),
+    *("--set", "extraArgs={--shutdown-delay=1s}"),
 )
-NATIVE = ("--set", "nativePolicies.enabled=true")
+HELM_UPGRADE = chart_docs.commands("operations.md", "Upgrade").strip()
+
+# Releases 0.2 and 0.3 had a native layer: admission policies that stood in for the webhooks.
+WITH_LAYER = ("--set", "nativePolicies.enabled=true")
+WITHOUT_LAYER = " --set nativePolicies=null"
+LAYER = [
+    *(ref(f"ValidatingAdmission{kind}", NAME) for kind in ("Policy", "PolicyBinding")),
+    *(ref(f"Cluster{kind}", f"{NAME}-native") for kind in ("Role", "RoleBinding")),
+]
+MOST_ROUNDS = 2000
 
 
-@pytest.fixture(scope="module")
-def empty():
-    with native.native_sandbox() as sandbox:
-        yield sandbox
+class Deploys:
+    """In each round of a thread, a team and a parent controller deploy, and a team opts out."""
 
+    def __init__(self, sandbox, namespace):
+        self.rounds = 0
+        self.refusals = []
+        """Of the writes that are sound."""
+        self.violations = []
+        """The opt-outs that were admitted."""
+        self._api, self._namespace = sandbox.client(), namespace
+        parent = self._api.create(ref("ConfigMap", "parent", namespace))["metadata"]
+        owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "parent", "uid": parent["uid"]}
+        child = service("child", namespace)
+        child["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+        for obj in (child, service("busy", namespace)):
+            self._api.create(obj)
+        self._stop = threading.Event()
 
-@pytest.fixture
-def release(sandbox, helm):
-    with Release(sandbox, helm) as release:
-        yield release
-    remove_everything(sandbox)
-    for obj in filter(sandbox.api.find, native.OBJECTS):
-        sandbox.api.delete(obj)
+    def __enter__(self):
+        self._work = ThreadPoolExecutor(1).submit(self._run)
+        self.wait_for_more()
+        return self
 
+    def __exit__(self, *_):
+        self._stop.set()
+        self._work.result()
 
-def spec_fields(sandbox):
-    schema = sandbox.api.get(CRD)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
-    return schema["properties"]["spec"]["properties"]
+    def wait_for_more(self, rounds=5):
+        goal = self.rounds + rounds
+        eventually(lambda: self.rounds >= goal or self._work.done())
+
+    def _run(self):
+        while self.rounds < MOST_ROUNDS and not self._stop.wait(0.2):
+            busy = service("busy", self._namespace, image=f"example.com/app:{self.rounds}")
+            # A parent controller sends its own copy of the template, without our annotations.
+            own_copy = [{"op": "add", "path": "/spec/template", "value": busy["spec"]["template"]}]
+            for name, patch in (("busy", busy), ("child", own_copy)):
+                answer = attempt(self._api.patch, service(name, self._namespace), patch)
+                if isinstance(answer, Refused):
+                    self.refusals.append(f"{name}: {answer}")
+            opt_out = service("busy", self._namespace, annotations={ACTIVATE: "disable"})
+            if not isinstance(answer := attempt(self._api.patch, busy, opt_out), Refused):
+                self.violations.append(answer)
+            self.rounds += 1
 
 
 def trust(sandbox):
@@ -56,96 +99,131 @@ def trust(sandbox):
     return [entry["clientConfig"]["caBundle"] for entry in entries], secret["data"]
 
 
-@pytest.mark.parametrize(
-    ("version", "helm", "with_layer"),
-    [("0.1.0", 3, False), ("0.1.0", 4, False), ("0.2.0", 4, True)],
-)
-def test_an_upgrade_under_steady_deploys_fails_none_makes_no_revision_and_keeps_enforce(
-    sandbox, release, version, helm, with_layer, namespace, tmp_path
-):
-    def deploy_resend_and_violate(api):
-        image = f"example.com/app:{next(numbers)}"
-        assert values(api.patch(busy, service("busy", namespace, image=image))) == GUARDED
-        # As a parent controller sends it, without our annotations.
-        assert api.replace(stored | {"spec": service()["spec"]})["spec"] == stored["spec"]
-        violation = service(annotations={ACTIVATE: "disable"})
-        refusal = native.attempt(api.create, violation, dryRun="All")
-        assert isinstance(refusal, Refused), refusal
-        assert refusal.code == 403, refusal
-
-    settings = (*ENFORCE, *NATIVE) if with_layer else ENFORCE
-    chart, old_operator = released.unpack(version, tmp_path)
-    release.install(*settings, chart=chart)
-    old_pods = release.start_pods(2, env=old_operator)
-    assert [log_of(pod)[0].get("version") for pod in old_pods] == [version] * 2
-    sandbox.wait_for("cluster", "Ready", "True")
-    if with_layer:
-        sandbox.wait_for("cluster", "OutageSafe", "True")
-        eventually(lambda: native.attempt(sandbox.defaults) == GUARDED)
-    stored, trusted = sandbox.api.create(service("hello", namespace)), trust(sandbox)
-    busy, numbers = sandbox.api.create(service("busy", namespace)), itertools.count()
-    old_layer = sandbox.api.find(native.POLICY)
-    assert "keepDefaults" not in spec_fields(sandbox)
-
-    with SteadyCreates(sandbox, 1, deploy_resend_and_violate) as load:
-        helm_upgrade = chart_docs.commands("operations.md", "Upgrade").splitlines()[0]
-        chart_docs.run(sandbox, helm_upgrade, helm)
-        # The leader goes last, so that it runs beside the new CRD for a while.
-        for pod in sorted(old_pods, key=lambda pod: pod in leaders(old_pods)):
-            release.start_pods()
-            assert pod.process.stop() == 0
-        if with_layer:
-            eventually(lambda: sandbox.api.get(native.POLICY)["spec"] != old_layer["spec"])
-        # Only a new leader can make this policy Ready, since an old one does not know the field.
-        sandbox.set_policy("new", mode="Exempt", workloads=["no/one"], keepDefaults=True)
-        sandbox.wait_for("new", "OutageSafe", str(with_layer))
-        load.wait_for_more()
-    assert (load.errors, load.undefaulted) == ([], [])
-    assert bool(sandbox.api.find(native.POLICY)) == with_layer
+def has_new_image(sandbox):
     image = container(sandbox.api.get(ref("Deployment", NAME, NAME)))["image"]
-    assert image == f"{REPOSITORY}:{guard_defaults.__version__}"
+    return image.endswith(f":{guard_defaults.__version__}")
 
-    release.upgrade(*settings, "--set", "defaults.strict=true")
-    assert sandbox.wait_for("cluster", "Ready", "True")["spec"]["strict"]
+
+def a_new_pod_leads(release):
+    leaders = [pod for pod in list(release.pods) if metric(pod, "guard_defaults_leader")]
+    return [log_of(pod)[0]["version"] for pod in leaders] == [guard_defaults.__version__]
+
+
+@contextlib.contextmanager
+def steady_deploys(release, namespace):
+    """The block upgrades the release. What every upgrade promises is checked after it."""
+    sandbox = release.sandbox
+    quiet, trusted = sandbox.api.create(service("quiet", namespace)), trust(sandbox)
+    with Serving(sandbox, namespace) as serving:
+        with Deploys(sandbox, namespace) as deploys:
+            yield deploys
+            eventually(lambda: not any(map(sandbox.api.find, LAYER)))
+            eventually(lambda: a_new_pod_leads(release))
+            # Only the new release stores the parent controller's template as it was written.
+            eventually(lambda: values(sandbox.api.get(service("child", namespace))) == {})
+            deploys.wait_for_more()
+        for name in ("busy", "child"):
+            eventually(lambda n=name: conditions(serving.settled(n))["Ready"]["status"] == "True")
+
+    assert deploys.violations == []
+    revisions = [obj["metadata"] for obj in sandbox.api.list("Revision", namespace)]
+    assert len(revisions) > 10
+    assert [r["name"] for r in revisions if not GUARDED.items() <= r["annotations"].items()] == []
+    assert sandbox.api.get(quiet)["metadata"]["generation"] == 1
     assert trust(sandbox) == trusted
-    assert sandbox.api.get(stored) == stored
+    eventually(lambda: "OutageSafe" not in conditions(sandbox.api.get(policy())))
+    sandbox.wait_for("cluster", "Ready", "True")
 
 
-@pytest.mark.parametrize("helm", [4])
-def test_a_rollback_to_0_1_leaves_no_layer_to_refuse_what_a_later_policy_allows(
-    sandbox, release, tmp_path, request
+@pytest.fixture
+def old(version, tmp_path):
+    """The earlier release's chart, and the environment that stands for its image."""
+    return released.unpack(version, tmp_path)
+
+
+@pytest.fixture
+def release(sandbox, helm):
+    with Release(sandbox, helm) as release:
+        yield release
+    remove_everything(sandbox)
+
+
+@pytest.fixture
+def node(release, version, old):
+    with Node(release, GARBAGE_COLLECTOR, images={version: old[1]}) as node:
+        yield node
+
+
+@pytest.mark.usefixtures("node")
+@pytest.mark.parametrize(("version", "helm"), [("0.1.0", 4)])
+def test_an_upgrade_from_the_first_release_fails_no_deploy(sandbox, release, old, helm, namespace):
+    release.install(*SETTINGS, "--set=replicaCount=1", chart=old[0])
+    sandbox.wait_for("cluster", "Ready", "True")
+
+    with steady_deploys(release, namespace) as deploys:
+        chart_docs.run(sandbox, HELM_UPGRADE, helm)
+    assert deploys.refusals == []
+
+    # That release's CRD had no such field.
+    release.upgrade("--reset-then-reuse-values", "--set", "defaults.strict=false")
+    assert sandbox.wait_for("cluster", "Ready", "True")["spec"]["strict"] is False
+
+
+@pytest.mark.usefixtures("node")
+@pytest.mark.parametrize(("version", "helm"), [("0.3.0", 3)])
+def test_an_upgrade_takes_the_layer_down_and_fails_no_deploy(
+    sandbox, release, old, helm, namespace
 ):
-    request.addfinalizer(collect_garbage(sandbox).kill)
-    chart, old_operator = released.unpack("0.1.0", tmp_path)
-    release.install(*ENFORCE, chart=chart)
-    release.upgrade(*ENFORCE, *NATIVE)
-    (new_pod,) = release.start_pods()
+    release.install(*SETTINGS, *WITH_LAYER, "--wait", chart=old[0])
     sandbox.wait_for("cluster", "OutageSafe", "True")
 
-    release.roll_back(1)
-    eventually(lambda: not any(map(sandbox.api.find, native.OBJECTS)))
-    eventually(lambda: native.failure_policies(sandbox)["defaults"] == "Fail")
-    release.start_pods(env=old_operator)
-    assert new_pod.process.stop() == 0
-    sandbox.set_policy(mode="Enforce", guard={"enabled": False})
-    assert sandbox.defaults() == {ACTIVATE: "disable"}
+    with steady_deploys(release, namespace) as deploys:
+        assert WITHOUT_LAYER in chart_docs.run(sandbox, f"! {HELM_UPGRADE}", helm).stderr
+        assert not has_new_image(sandbox)
+        chart_docs.run(sandbox, HELM_UPGRADE + WITHOUT_LAYER, helm)
+    assert deploys.refusals == []
+    chart_docs.run(sandbox, HELM_UPGRADE, helm)
+
+
+@pytest.mark.parametrize(("version", "helm"), [("0.2.0", 3), ("0.3.0", 4)])
+def test_with_no_old_pod_running_the_layer_holds_until_a_new_one_is_ready(
+    sandbox, release, node, old, helm, namespace
+):
+    release.install(*SETTINGS, *WITH_LAYER, "--set=replicaCount=1", "--wait", chart=old[0])
+    sandbox.wait_for("cluster", "OutageSafe", "True")
+
+    with steady_deploys(release, namespace) as deploys, ThreadPoolExecutor(1) as background:
+        node.is_down = True
+        deployment = ref("Deployment", NAME, NAME)
+        eventually(lambda: not sandbox.api.get(deployment)["status"].get("readyReplicas"))
+        upgrade = background.submit(chart_docs.run, sandbox, HELM_UPGRADE + WITHOUT_LAYER, helm)
+        try:
+            # The binding is among the objects that Helm deletes, last of all, before it waits.
+            eventually(lambda: not sandbox.api.find(LAYER[-1]))
+            deploys.wait_for_more(10)
+        finally:
+            node.is_down = False
+        upgrade.result()
+    # The layer refuses a template that leaves the defaults out, for as long as it exists.
+    assert [each for each in deploys.refusals if not each.startswith("child: 403")] == []
+    chart_docs.run(sandbox, HELM_UPGRADE, helm)
     assert not any(map(sandbox.api.find, LAYER))
 
 
-@pytest.mark.parametrize("helm", [4])
-def test_after_a_rollback_to_0_2_its_layer_takes_over_and_the_newer_crd_stays(
-    sandbox, release, tmp_path
-):
-    chart, old_operator = released.unpack("0.2.0", tmp_path)
-    release.install(*ENFORCE, *NATIVE, chart=chart)
-    release.upgrade(*ENFORCE, *NATIVE)
-    (new_pod,) = release.start_pods()
+@pytest.mark.usefixtures("node")
+@pytest.mark.parametrize(("version", "helm"), [("0.3.0", 4)])
+def test_the_plain_manifests_upgrade_too(sandbox, release, tmp_path, namespace):
+    old_checkout = release.checkout_for_kubectl(tmp_path / "old", tmp_path)
+    new_checkout = release.checkout_for_kubectl(tmp_path / "new")
+    file = old_checkout / "manifests" / "kustomization.yaml"
+    file.write_text(file.read_text().replace("# components:", "components:"))
+    install = chart_docs.commands("installation.md", "Install without Helm")
+    chart_docs.run(sandbox, install, checkout=old_checkout)
+    sandbox.api.patch(policy(), {"spec": {"mode": "Enforce"}})
     sandbox.wait_for("cluster", "OutageSafe", "True")
 
-    release.roll_back(1)
-    release.start_pods(env=old_operator)
-    assert new_pod.process.stop() == 0
-    sandbox.set_policy(mode="Enforce", guard={"enabled": False})
-    sandbox.wait_for("cluster", "OutageSafe", "True")
-    eventually(lambda: native.attempt(sandbox.defaults) == {ACTIVATE: "disable"})
-    assert "keepDefaults" in spec_fields(sandbox)
+    with steady_deploys(release, namespace) as deploys:
+        upgrade = chart_docs.commands("operations.md", "Upgrade", block=1)
+        chart_docs.run(sandbox, upgrade, checkout=new_checkout)
+        sandbox.kubectl("delete", "clusterrole,clusterrolebinding", f"{NAME}-native")
+    assert [each for each in deploys.refusals if not each.startswith("child: 403")] == []

@@ -60,9 +60,10 @@ def test_the_demo_shows_the_defaults_and_keeps_the_sandbox_until_ctrl_c(env):
     assert "cluster Default True" in text
     # The last two lines hold paths of this machine.
     assert [line for line in lines[:-2] if len(line) > 100] == []
-    outage = lines[lines.index("The operator is killed. A new image still ships:") :]
-    assert "service.serving.knative.dev/hello configured" in outage
-    assert 'denied request: GuardDefaults "cluster" enforces' in " ".join(outage)
+    outage = text[text.index("The operator is killed") :]
+    shipped, _, refused = outage.partition("An opt-out")
+    assert "service.serving.knative.dev/hello configured" in shipped
+    assert "if-guard-defaults-is-down" in refused
     assert played.stdout == "service.serving.knative.dev/hello\n"
     assert len(started) == 3
     assert not running(started)

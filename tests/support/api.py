@@ -13,6 +13,7 @@ _GROUPS = {
         "ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding"
     ),
     "apiextensions.k8s.io/v1": "CustomResourceDefinition",
+    "flowcontrol.apiserver.k8s.io/v1": "FlowSchema PriorityLevelConfiguration",
     "coordination.k8s.io/v1": "Lease",
     "apps/v1": "Deployment ReplicaSet",
     "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding",

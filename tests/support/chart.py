@@ -6,15 +6,17 @@ with Release(sandbox, helm=4) as release:
 """
 
 import contextlib
+import re
 import secrets
+import shutil
 import sysconfig
 from pathlib import Path
 
 from guard_defaults.api import names
 from guard_defaults.sandbox.operator import Operator
 from guard_defaults.sandbox.processes import LOOPBACK, free_port
-from hack.chart import CHART, NAME, REPOSITORY
-from tests.support.api import ref
+from hack.chart import CHART, NAME, REPOSITORY, ROOT
+from tests.support.api import attempt, ref
 from tests.support.chart_render import command_of
 from tests.support.forwarder import Forwarder
 from tests.support.objects import CONFIGURATION_NAME
@@ -82,6 +84,13 @@ class Release:
     def uninstall(self):
         return self._helm("uninstall", NAME)
 
+    def checkout_for_kubectl(self, folder, source=ROOT):
+        """A copy of the manifests, edited to run one replica behind this release's port."""
+        file = shutil.copytree(source / "manifests", folder / "manifests") / "install.yaml"
+        text = re.sub(r"(?<=port: )443|(?<=port=)443", str(self.service_port), file.read_text())
+        file.write_text(text.replace("replicas: 2", "replicas: 1"))
+        return folder
+
     def start_pods(self, count=1, env=None):
         """More replicas, once they are ready and behind the Service. `env` stands for the image."""
         deployment = self.sandbox.api.get(ref("Deployment", NAME, self.namespace))
@@ -135,10 +144,16 @@ class Release:
 
 def remove_everything(sandbox):
     """Leave nothing of ours in the cluster, not even the CRD."""
-    sandbox.helm(4, "uninstall", NAME, "--namespace", NAME, "--ignore-not-found")
-    for obj in [*Release(sandbox).created, CRD]:
-        if sandbox.api.find(obj):
-            sandbox.api.delete(obj)
+    kinds = [
+        *("deployments", "services", "poddisruptionbudgets", "serviceaccounts", "secrets"),
+        *("clusterroles", "clusterrolebindings", "roles", "rolebindings", "flowschemas", "leases"),
+        *("mutatingwebhookconfigurations", "validatingwebhookconfigurations"),
+    ]
+    ours = "--all-namespaces", f"--selector=app.kubernetes.io/name={NAME}", "--wait=false"
+    sandbox.kubectl("delete", ",".join(kinds), *ours)
+    for helms_record in sandbox.api.list("Secret", labelSelector=f"owner=helm,name={NAME}"):
+        sandbox.api.delete(helms_record | {"apiVersion": "v1", "kind": "Secret"})
+    attempt(sandbox.api.delete, CRD)
     eventually(lambda: sandbox.api.find(CRD) is None)
 
 

@@ -49,13 +49,11 @@ class Node:
     def _run(self):
         while not self._stop.wait(0.2):
             stored = {obj["metadata"]["uid"]: obj for obj in self._stored("Pod")}
-            for uid in self._running.keys() - stored.keys():
+            wanted = set() if self.is_down else stored.keys()
+            for uid in self._running.keys() - wanted:
                 self._running.pop(uid).process.popen.terminate()
-            if self.is_down:
-                self._release.kill_pods()
-                self._running.clear()
             for uid, obj in stored.items():
-                if uid not in self._running and not self.is_down:
+                if uid in wanted and uid not in self._running:
                     self._running[uid] = self._start(obj)
                 self._report(obj, self._release.serves(self._running.get(uid)))
 

@@ -4,8 +4,6 @@ import argparse
 import json
 import shlex
 import signal
-import sys
-import time
 from functools import partial
 
 from guard_defaults.api.errors import CannotRunError
@@ -36,22 +34,16 @@ spec:
       containers:
         - image: example.com/hello:1
 """
-OPTED_OUT_SERVICE = """\
-apiVersion: serving.knative.dev/v1
-kind: Service
-metadata:
-  name: sneaky
-spec:
-  template:
+OPT_OUT = """\
     metadata:
       annotations:
-        qpoption.knative.dev/guard-activate: disable
-    spec:
-      containers:
-        - image: example.com/hello:1
+        guard.knative.dev/enabled: "false"
 """
 
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+# Each line is printed at once, even to a pipe, since the next step may take seconds.
+_say = partial(print, flush=True)
 
 
 def main(arguments: argparse.Namespace) -> int:
@@ -69,9 +61,7 @@ def main(arguments: argparse.Namespace) -> int:
         if arguments.keep:
             operator.start()
             operator.wait_until_ready()
-            _say(
-                "\nThe operator is back. The sandbox stays up until Ctrl-C. In another terminal:\n"
-            )
+            _say("\nThe operator is back, and stays until Ctrl-C. In another terminal:\n")
             _say(f"export KUBECONFIG={sandbox.kubeconfig}")
             _say(f'export PATH="{sandbox.bin}:$PATH"')
             _wait_for_interrupt()
@@ -100,15 +90,14 @@ def _show_defaulting(sandbox: ControlPlane, operator: Operator) -> None:
 def _show_outage(sandbox: ControlPlane, operator: Operator) -> None:
     show = partial(_show, sandbox)
     _say("\nNow enforce it, and see what an outage of the operator blocks.")
-    show(
-        "patch", "gd", "cluster", "--type=merge", "-p", '{"spec":{"mode":"Enforce","strict":true}}'
-    )
-    show("wait", "--for=condition=OutageSafe", "gd/cluster")
+    show("patch", "gd", "cluster", "--type=merge", "-p", '{"spec":{"mode":"Enforce"}}')
+    show("wait", "--for=condition=Ready", "gd/cluster")
     operator.process.kill()
-    _say("\nThe operator is killed. A new image still ships:")
+    _say("\nThe operator is killed. A fix to a Service that already has its values still ships:")
     show("apply", "-f", "-", stdin=SERVICE.replace("hello:1", "hello:2"))
-    _say("\nAn opt-out is still refused, by the API server itself:")
-    show("apply", "-f", "-", stdin=OPTED_OUT_SERVICE, fails=True)
+    _say("\nAn opt-out needs a decision, so it fails until the operator is back:")
+    opted_out = SERVICE.replace("  template:\n", f"  template:\n{OPT_OUT}")
+    show("apply", "--server-side", "--force-conflicts", "-f", "-", stdin=opted_out, fails=True)
 
 
 def _show(sandbox: ControlPlane, *command: str, stdin: str = "", fails: bool = False) -> None:
@@ -126,7 +115,7 @@ def _show(sandbox: ControlPlane, *command: str, stdin: str = "", fails: bool = F
 def _wait_for_interrupt() -> None:
     try:
         while True:
-            time.sleep(3600)
+            signal.pause()
     except KeyboardInterrupt:
         _say("\nStopping the sandbox.")
 
@@ -136,9 +125,3 @@ def _stop(*_: object) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     raise KeyboardInterrupt
-
-
-def _say(text: str) -> None:
-    """Print at once, even to a pipe, since the next step may take seconds."""
-    print(text)
-    sys.stdout.flush()

@@ -15,7 +15,7 @@ from typing import Self
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.controller.certificates import pki
 from guard_defaults.sandbox import binaries, knative_crds
-from guard_defaults.sandbox.processes import LOOPBACK, Process, free_port
+from guard_defaults.sandbox.processes import LOOPBACK, Process, free_port, http_get
 
 _CERTIFICATE_SECONDS = 30 * 24 * 3600
 
@@ -163,10 +163,5 @@ class ControlPlane:
     def _responds_ok(self, path: str) -> bool:
         tls = ssl.create_default_context(cafile=self.ca_file)
         connection = http.client.HTTPSConnection(LOOPBACK, self.port, context=tls, timeout=5)
-        with (
-            contextlib.closing(connection),
-            contextlib.suppress(OSError, http.client.HTTPException),
-        ):
-            connection.request("GET", path, headers={"Authorization": f"Bearer {self.token}"})
-            return connection.getresponse().status == http.HTTPStatus.OK
-        return False
+        status, _ = http_get(connection, path, {"Authorization": f"Bearer {self.token}"})
+        return status == http.HTTPStatus.OK

@@ -1,13 +1,12 @@
 """Running `guard-defaults run` as a child process, against the sandbox's API server."""
 
-import contextlib
 import http.client
 import sys
 from collections.abc import Sequence
 
 from guard_defaults.api.names import APP
 from guard_defaults.sandbox.control_plane import ControlPlane
-from guard_defaults.sandbox.processes import LOOPBACK, free_port
+from guard_defaults.sandbox.processes import LOOPBACK, free_port, http_get
 
 
 class Operator:
@@ -37,15 +36,7 @@ class Operator:
 
     def get(self, path: str) -> tuple[int, str]:
         """The status and text from the health port; 0 if it does not answer."""
-        connection = http.client.HTTPConnection(LOOPBACK, self.health_port, timeout=5)
-        with (
-            contextlib.closing(connection),
-            contextlib.suppress(OSError, http.client.HTTPException),
-        ):
-            connection.request("GET", path)
-            response = connection.getresponse()
-            return response.status, response.read().decode()
-        return 0, ""
+        return http_get(http.client.HTTPConnection(LOOPBACK, self.health_port, timeout=5), path)
 
     @property
     def ready(self) -> bool:

@@ -1,6 +1,8 @@
 """Child processes that do not outlive us."""
 
+import contextlib
 import ctypes
+import http.client
 import os
 import signal
 import socket
@@ -33,6 +35,17 @@ def free_port() -> int:
     else:
         holder.close()
     return port
+
+
+def http_get(
+    connection: http.client.HTTPConnection, path: str, headers: Mapping[str, str] | None = None
+) -> tuple[int, str]:
+    """The status and the text of the answer. The status is 0 if nothing answers."""
+    with contextlib.closing(connection), contextlib.suppress(OSError, http.client.HTTPException):
+        connection.request("GET", path, headers=headers or {})
+        response = connection.getresponse()
+        return response.status, response.read().decode()
+    return 0, ""
 
 
 class Process:
