@@ -15,7 +15,7 @@ from tests.support.chart import (
     collect_garbage,
     remove_everything,
 )
-from tests.support.chart_node import Node
+from tests.support.chart_node import DEPLOYMENT_CONTROLLERS, Node
 from tests.support.objects import ACTIVATE, GUARDED, ON, ROOT, policy, service, values
 from tests.support.sandbox import metric
 from tests.support.serving import Serving
@@ -26,8 +26,8 @@ both_helms = pytest.mark.parametrize("helm", [3, 4], ids="helm{}".format)
 
 
 @pytest.fixture(scope="module", autouse=True)
-def collector(sandbox):
-    collect_garbage(sandbox, "namespace-controller")
+def controllers(sandbox):
+    collect_garbage(sandbox, "namespace-controller", *DEPLOYMENT_CONTROLLERS)
 
 
 @pytest.fixture

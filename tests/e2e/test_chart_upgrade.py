@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 
 import pytest
 
@@ -13,11 +14,11 @@ from tests.support import chart_docs, released
 from tests.support.api import Refused, attempt, ref
 from tests.support.chart import (
     CONFIGURATIONS,
-    GARBAGE_COLLECTOR,
     Release,
+    collect_garbage,
     remove_everything,
 )
-from tests.support.chart_node import Node
+from tests.support.chart_node import DEPLOYMENT_CONTROLLERS, Node
 from tests.support.objects import (
     ACTIVATE,
     GUARDED,
@@ -47,21 +48,21 @@ MOST_ROUNDS = 2000
 
 
 class Deploys:
-    """In each round of a thread, a team and a parent controller deploy, and a team opts out."""
+    """A thread in which a team and a parent controller deploy, and the team tries to opt out."""
 
     def __init__(self, sandbox, namespace):
         self.rounds = 0
         self.refusals = []
         """Of the writes that are sound."""
         self.violations = []
-        """The opt-outs that were admitted."""
+        """The team's writes that were admitted without Guard."""
         self._api, self._namespace = sandbox.client(), namespace
         parent = self._api.create(ref("ConfigMap", "parent", namespace))["metadata"]
         owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": "parent", "uid": parent["uid"]}
         child = service("child", namespace)
         child["metadata"]["ownerReferences"] = [owner | {"controller": True}]
-        for obj in (child, service("busy", namespace)):
-            self._api.create(obj)
+        self._child = self._api.create(child)
+        self._api.create(service("team", namespace))
         self._stop = threading.Event()
 
     def __enter__(self):
@@ -73,23 +74,29 @@ class Deploys:
         self._stop.set()
         self._work.result()
 
-    def wait_for_more(self, rounds=5):
+    def wait_for_more(self, rounds=3):
         goal = self.rounds + rounds
         eventually(lambda: self.rounds >= goal or self._work.done())
 
     def _run(self):
-        while self.rounds < MOST_ROUNDS and not self._stop.wait(0.2):
-            busy = service("busy", self._namespace, image=f"example.com/app:{self.rounds}")
-            # A parent controller sends its own copy of the template, without our annotations.
-            own_copy = [{"op": "add", "path": "/spec/template", "value": busy["spec"]["template"]}]
-            for name, patch in (("busy", busy), ("child", own_copy)):
-                answer = attempt(self._api.patch, service(name, self._namespace), patch)
-                if isinstance(answer, Refused):
-                    self.refusals.append(f"{name}: {answer}")
-            opt_out = service("busy", self._namespace, annotations={ACTIVATE: "disable"})
-            if not isinstance(answer := attempt(self._api.patch, busy, opt_out), Refused):
-                self.violations.append(answer)
+        while self.rounds < MOST_ROUNDS and not self._stop.wait(0.1):
+            image = f"example.com/app:round-{self.rounds}"
+            fix = service("team", self._namespace, image=image)
+            opt_out = service("team", self._namespace, annotations={ACTIVATE: "disable"})
+            # Dry runs pass through admission too, and spare Knative's model the Revisions.
+            answers = [attempt(self._api.patch, obj, obj, dryRun="All") for obj in (fix, opt_out)]
+            admitted = [answer for answer in answers if not isinstance(answer, Refused)]
+            self.violations += [obj for obj in admitted if values(obj) != GUARDED]
+            self._note("team", answers[0])
+            if self.rounds % 3 == 0:
+                # A parent controller sends its own copy of the template, without our annotations.
+                patch = [{"op": "add", "path": "/spec/template", "value": fix["spec"]["template"]}]
+                self._note("child", attempt(self._api.patch, self._child, patch))
             self.rounds += 1
+
+    def _note(self, writer, answer):
+        if isinstance(answer, Refused):
+            self.refusals.append(f"{writer}: {answer}")
 
 
 def trust(sandbox):
@@ -104,16 +111,20 @@ def has_new_image(sandbox):
     return image.endswith(f":{guard_defaults.__version__}")
 
 
+def version_of(pod):
+    return next(line["version"] for line in log_of(pod) if "version" in line)
+
+
 def a_new_pod_leads(release):
     leaders = [pod for pod in list(release.pods) if metric(pod, "guard_defaults_leader")]
-    return [log_of(pod)[0]["version"] for pod in leaders] == [guard_defaults.__version__]
+    return [version_of(pod) for pod in leaders] == [guard_defaults.__version__]
 
 
 @contextlib.contextmanager
 def steady_deploys(release, namespace):
     """The block upgrades the release. What every upgrade promises is checked after it."""
     sandbox = release.sandbox
-    quiet, trusted = sandbox.api.create(service("quiet", namespace)), trust(sandbox)
+    trusted = trust(sandbox)
     with Serving(sandbox, namespace) as serving:
         with Deploys(sandbox, namespace) as deploys:
             yield deploys
@@ -122,23 +133,32 @@ def steady_deploys(release, namespace):
             # Only the new release stores the parent controller's template as it was written.
             eventually(lambda: values(sandbox.api.get(service("child", namespace))) == {})
             deploys.wait_for_more()
-        for name in ("busy", "child"):
-            eventually(lambda n=name: conditions(serving.settled(n))["Ready"]["status"] == "True")
+        eventually(lambda: conditions(serving.settled("child"))["Ready"]["status"] == "True")
 
     assert deploys.violations == []
     revisions = [obj["metadata"] for obj in sandbox.api.list("Revision", namespace)]
-    assert len(revisions) > 10
+    assert len(revisions) > 3
     assert [r["name"] for r in revisions if not GUARDED.items() <= r["annotations"].items()] == []
-    assert sandbox.api.get(quiet)["metadata"]["generation"] == 1
+    assert sandbox.api.get(service("team", namespace))["metadata"]["generation"] == 1
     assert trust(sandbox) == trusted
     eventually(lambda: "OutageSafe" not in conditions(sandbox.api.get(policy())))
     sandbox.wait_for("cluster", "Ready", "True")
 
 
+@pytest.fixture(scope="module", autouse=True)
+def controllers(sandbox):
+    collect_garbage(sandbox, *DEPLOYMENT_CONTROLLERS)
+
+
+@pytest.fixture(scope="module")
+def unpack(tmp_path_factory):
+    return cache(lambda version: released.unpack(version, tmp_path_factory.mktemp(version)))
+
+
 @pytest.fixture
-def old(version, tmp_path):
+def old(version, unpack):
     """The earlier release's chart, and the environment that stands for its image."""
-    return released.unpack(version, tmp_path)
+    return unpack(version)
 
 
 @pytest.fixture
@@ -150,7 +170,7 @@ def release(sandbox, helm):
 
 @pytest.fixture
 def node(release, version, old):
-    with Node(release, GARBAGE_COLLECTOR, images={version: old[1]}) as node:
+    with Node(release, images={version: old[1]}) as node:
         yield node
 
 
@@ -200,7 +220,7 @@ def test_with_no_old_pod_running_the_layer_holds_until_a_new_one_is_ready(
         try:
             # The binding is among the objects that Helm deletes, last of all, before it waits.
             eventually(lambda: not sandbox.api.find(LAYER[-1]))
-            deploys.wait_for_more(10)
+            deploys.wait_for_more(15)
         finally:
             node.is_down = False
         upgrade.result()
@@ -212,8 +232,8 @@ def test_with_no_old_pod_running_the_layer_holds_until_a_new_one_is_ready(
 
 @pytest.mark.usefixtures("node")
 @pytest.mark.parametrize(("version", "helm"), [("0.3.0", 4)])
-def test_the_plain_manifests_upgrade_too(sandbox, release, tmp_path, namespace):
-    old_checkout = release.checkout_for_kubectl(tmp_path / "old", tmp_path)
+def test_the_plain_manifests_upgrade_too(sandbox, release, old, tmp_path, namespace):
+    old_checkout = release.checkout_for_kubectl(tmp_path / "old", old[0].parents[1])
     new_checkout = release.checkout_for_kubectl(tmp_path / "new")
     file = old_checkout / "manifests" / "kustomization.yaml"
     file.write_text(file.read_text().replace("# components:", "components:"))

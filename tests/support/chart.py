@@ -155,6 +155,8 @@ def remove_everything(sandbox):
         sandbox.api.delete(helms_record | {"apiVersion": "v1", "kind": "Secret"})
     attempt(sandbox.api.delete, CRD)
     eventually(lambda: sandbox.api.find(CRD) is None)
+    # The garbage collector sees to these.
+    eventually(lambda: not sandbox.api.list("ReplicaSet") and not sandbox.api.list("Pod"))
 
 
 def collect_garbage(sandbox, *other_controllers):
