@@ -75,6 +75,5 @@ def _log_sections(sandbox):
 
 def pytest_collection_modifyitems(items):
     """The files that wait longest start first, so that no worker is left alone at the end."""
-    first = {"soak", "chart_lifecycle", "native_layer", "native_agreement", "cli_walkthrough"}
-    first |= {"chart_upgrade", "faults", "replicas"}
+    first = {"soak", "chart_upgrade", "chart_lifecycle", "cli_walkthrough", "faults", "replicas"}
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in first)

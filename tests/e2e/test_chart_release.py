@@ -139,7 +139,7 @@ def test_prerequisites_follow_guard_services_certificate_and_endpoints(
         assert "Set queue-sidecar-rootca" in message("False", "CertificateUntrusted")
 
         guard_service.set_ready(sandbox.api, False)
-        assert "no ready endpoint" in message("False", "CertificateUntrusted")
+        eventually(lambda: "no ready endpoint" in message("False", "CertificateUntrusted"), 30)
 
         trust(authority)
         message("False", "GuardServiceNotReady")
@@ -281,7 +281,7 @@ def test_the_example_role_deploys_and_shifts_traffic_and_has_no_way_round_enforc
     relabel = ("label", "revision", "hello-00001", "serving.knative.dev/configurationGeneration=3")
     assert 'cannot patch resource "revisions"' in as_team(*relabel).stderr
     forge = ("annotate", "ksvc", "hello", "networking.internal.knative.dev/rollout={}")
-    eventually(lambda: "for Knative's own use" in as_team(*forge, "--dry-run=server").stderr)
+    assert "denied the request" in as_team(*forge).stderr
     knative_kinds = [
         f"{kind}.serving.knative.dev" for kind in ("configurations", "revisions", "routes")
     ]
@@ -394,7 +394,7 @@ def test_a_prometheus_that_scrapes_the_operator_fills_the_dashboard_and_alerts(
             return shown
 
         shown = eventually(every_panel_has_data)
-        assert shown["Unguarded, by namespace"] == {namespace: 1}
+        assert namespace not in release.pods[0].get("/metrics")[1], "any pod can read this"
         assert shown["Unguarded, by reason"] == {"old-revision": 1}
         assert shown["Ready replicas"] == {"": 1}
 

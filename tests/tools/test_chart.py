@@ -96,8 +96,13 @@ def test_values_reach_the_operator(options):
     )
 
 
+@pytest.fixture(scope="module")
+def with_every_option():
+    return render(EVERY_OPTION)
+
+
 @pytest.mark.parametrize("value", documented(), ids=lambda value: value.path)
-def test_every_value_changes_the_release(value):
+def test_every_value_changes_the_release(value, with_every_option):
     *groups, name = value.path.split(".")
     values = parent = copy.deepcopy(EVERY_OPTION)
     for group in groups:
@@ -105,7 +110,7 @@ def test_every_value_changes_the_release(value):
     others = {"podDisruptionBudget.enabled": False, "flowSchema.enabled": False}
     others["image.repository"] = REPOSITORY
     parent[name] = others.get(value.path, value.default)
-    assert render(values) != render(EVERY_OPTION)
+    assert render(values) != with_every_option
 
 
 @both_helms
