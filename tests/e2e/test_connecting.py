@@ -413,7 +413,7 @@ def test_rights_in_one_namespace_are_enough(sandbox, installed, namespace):
     assert run("preview", "-f", "-", *flags, stdin=[service("a", namespace)]).code == 0
     refused = run("report", "--as=dev", "-A")
     assert refused.code == 2
-    assert 'User "dev" cannot list' in refused.err
+    assert "dev may not list" in refused.err
     sandbox.kubectl("delete", "gd", "cluster")
 
 

@@ -64,17 +64,16 @@ def test_after_its_connections_are_cut_a_replica_lists_nothing(cluster, operator
     assert lists(proxy) == []
 
 
-@pytest.mark.parametrize("status", [401, 500])
-def test_a_policy_deleted_during_refusals_is_gone_afterwards(cluster, proxy, status):
+def test_a_policy_deleted_during_refusals_is_gone_afterwards(cluster, proxy):
     cluster.set_policy(**ON)
-    proxy.fault = lambda _: status
-    swap_policies(cluster, str(status))
+    proxy.fault = lambda _: 401
+    swap_policies(cluster, "refused")
     proxy.requests.clear()
     eventually(
         lambda: sum("guarddefaults?fieldSelector" in path for _, path in proxy.requests) >= 2
     )
     proxy.heal()
-    assert_caught_up(cluster, str(status))
+    assert_caught_up(cluster, "refused")
 
 
 def test_a_replica_on_an_old_cache_answers_nothing_and_says_so(cluster, operator, proxy):

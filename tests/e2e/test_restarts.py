@@ -29,7 +29,6 @@ def test_it_catches_up_and_loses_no_kind_after_the_api_server_restarts(cluster, 
     assert operator.ready
 
 
-@pytest.mark.oldest
 def test_changes_that_a_restore_of_etcd_undid_stop_applying(cluster, namespace):
     cluster.set_policy(namespaceSelector={"matchLabels": {"guarded": "yes"}}, **ON)
     snapshot = cluster.back_up_etcd()

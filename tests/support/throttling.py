@@ -15,14 +15,14 @@ _MOST_UPLOADS = 2000
 
 
 @contextlib.contextmanager
-def throttled(sandbox, group, token, limit_response=None):
+def throttled(sandbox, group, token):
     """Within this block, the group shares a priority level whose one seat is taken.
 
     `token` is that of a member of the group, whose slow upload takes the seat.
     """
     # The API server gives even a level with no shares one seat.
     limited = {"nominalConcurrencyShares": 0, "borrowingLimitPercent": 0}
-    limited["limitResponse"] = limit_response or {"type": "Reject"}
+    limited["limitResponse"] = {"type": "Reject"}
     level = ref("PriorityLevelConfiguration", "one-seat", None, _API)
     sandbox.api.create(level | {"spec": {"type": "Limited", "limited": limited}})
     anything = {"verbs": ["*"], "apiGroups": ["*"], "resources": ["*"], "namespaces": ["*"]}

@@ -83,10 +83,10 @@ class Cluster(Session):
             if error.status != HTTPStatus.NOT_FOUND:
                 raise
 
-    async def warnings_of_dry_run(self, path: str, patch: Object | None = None) -> list[str]:
-        """Send a merge patch through admission, and return the Warning headers that it drew."""
+    async def warnings_of_dry_run(self, path: str) -> list[str]:
+        """Send an empty patch through admission, and return the Warning headers that it drew."""
         query = {"dryRun": "All"}
-        async with self.open("PATCH", path, query, patch or {}, _MERGE_PATCH) as response:
+        async with self.open("PATCH", path, query, {}, _MERGE_PATCH) as response:
             await response.read()
             return response.headers.getall("Warning", [])
 
