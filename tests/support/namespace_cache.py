@@ -10,7 +10,7 @@ import requests
 
 from tests.support.api import ref
 
-_PATHS = {
+_VERSIONS = {
     "Service": "serving.knative.dev/v1",
     "Configuration": "serving.knative.dev/v1",
     "Route": "serving.knative.dev/v1",
@@ -23,19 +23,20 @@ _WATCH_SECONDS = 10
 class NamespaceCache:
     """Only `wait` may be called by several threads at once."""
 
-    def __init__(self, kubeconfig, namespace, stop):
+    def __init__(self, kubeconfig, namespace, stop, with_pods):
         self._kubeconfig, self._namespace, self._stop = kubeconfig, namespace, stop
-        self._objects = {kind: {} for kind in _PATHS}
-        self._listed_at = dict.fromkeys(_PATHS, 0)
+        self._versions = _VERSIONS | ({"Pod": "v1"} if with_pods else {})
+        self._objects = {kind: {} for kind in self._versions}
+        self._listed_at = dict.fromkeys(self._versions, 0)
         self._events = queue.SimpleQueue()
         self._news = threading.Event()
 
     def start(self):
-        for kind in _PATHS:
+        for kind in self._versions:
             threading.Thread(target=self._watch, args=[kind], daemon=True).start()
 
     def ref(self, kind, name):
-        return ref(kind, name, self._namespace, _PATHS[kind])
+        return ref(kind, name, self._namespace, self._versions[kind])
 
     def get(self, kind, name):
         return self._objects[kind].get(name)
@@ -66,14 +67,15 @@ class NamespaceCache:
                 (self.drop if change == "DELETED" else self.put)(obj)
 
     def list_again(self, api):
-        for kind in _PATHS:
+        for kind in self._versions:
             listing = api.call("GET", self._path(kind))
             self._listed_at[kind] = _version(listing)
-            typed = {"apiVersion": _PATHS[kind], "kind": kind}
+            typed = {"apiVersion": self._versions[kind], "kind": kind}
             self._objects[kind] = {obj["metadata"]["name"]: obj | typed for obj in listing["items"]}
 
     def _path(self, kind):
-        return f"/apis/{_PATHS[kind]}/namespaces/{self._namespace}/{kind.lower()}s"
+        root = "api" if kind == "Pod" else "apis"
+        return f"/{root}/{self._versions[kind]}/namespaces/{self._namespace}/{kind.lower()}s"
 
     def _watch(self, kind):
         client = pykube.HTTPClient(pykube.KubeConfig.from_file(self._kubeconfig))

@@ -25,7 +25,7 @@ class Pods(enum.Enum):
     """They have failed for as long as the progress deadline."""
 
 
-def deployment_for(revision, replicas):
+def deployment_for(revision, replicas, stored):
     """The Deployment's labels, annotations and spec."""
     metadata = revision["metadata"]
     labels, annotations = (
@@ -42,7 +42,10 @@ def deployment_for(revision, replicas):
         "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0}},
         "template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod},
     }
-    return {"labels": labels, "annotations": annotations}, spec
+    # Knative keeps what others, such as the Deployment controller, have put on the Deployment.
+    present = stored["metadata"].get("annotations", {}) if stored else {}
+    kept = {key: value for key, value in present.items() if "knative.dev/" not in key}
+    return {"labels": labels, "annotations": annotations | kept}, spec
 
 
 def deployment_status(deployment, pods):
@@ -83,7 +86,7 @@ def revision_status(revision, deployment, pods, readiness):
         healthy = {"status": "False", "reason": "ExitCode1", "message": message}
     elif readiness == "Unknown":
         resources = {"status": "Unknown", "reason": "Deploying"}
-    elif "ReplicaFailure" in reported or reported["Progressing"]["status"] == "False":
+    elif "ReplicaFailure" in reported or reported.get("Progressing", {}).get("status") == "False":
         cause = reported.get("ReplicaFailure") or reported["Progressing"]
         resources = {"status": "False", "reason": cause["reason"], "message": cause["message"]}
     elif wanted and not available and pods is Pods.UNSCHEDULABLE:

@@ -2,7 +2,8 @@
 
 A Service gets a Configuration and a Route. A Configuration gets a Revision for each generation, and
 a Revision gets a Deployment. The model also plays Kubernetes' Deployment controller and garbage
-collector for what it made. There are no Pod objects.
+collector for what it made, so there are no Pod objects. A test that runs Kubernetes' own Deployment
+and ReplicaSet controllers says `real_pods=True`, and the model plays the kubelet instead.
 """
 
 import contextlib
@@ -12,7 +13,7 @@ import time
 import requests
 
 from tests.support import pods
-from tests.support.api import Refused
+from tests.support.api import Refused, ref
 from tests.support.namespace_cache import NamespaceCache
 from tests.support.objects import CONTROLLER, LAST_MODIFIER, conditions, owned
 from tests.support.pods import SERVING, Pods
@@ -30,7 +31,7 @@ class Serving:
     A test may change the public attributes at any time.
     """
 
-    def __init__(self, sandbox, namespace, readiness=lambda revision: "True"):
+    def __init__(self, sandbox, namespace, readiness=lambda revision: "True", real_pods=False):
         self.pods = lambda revision: Pods.RUN
         """What becomes of the pods that are made from a Revision, as it is stored now."""
         self.idle = set()
@@ -41,11 +42,11 @@ class Serving:
         """Fields that the status of the Revisions that are made from now on has."""
         self.more_conditions = []
         """Conditions to add to every Service's status."""
-        self._namespace = namespace
+        self._namespace, self._real_pods = namespace, real_pods
         # A client is for one thread at a time: the first is used under the lock.
         self._controller, self._user = sandbox.client(CONTROLLER), sandbox.client()
         self._lock, self._stop = threading.Lock(), threading.Event()
-        self._cache = NamespaceCache(sandbox.kubeconfig, namespace, self._stop)
+        self._cache = NamespaceCache(sandbox.kubeconfig, namespace, self._stop, real_pods)
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._writes = 0
         # By UID: each object that the model made, and the `revision_status` of that time.
@@ -54,6 +55,8 @@ class Serving:
         self._refusals = {}
 
     def __enter__(self):
+        if self._real_pods:
+            self._user.apply(ref("ServiceAccount", "default", self._namespace))
         self._cache.list_again(self._controller)
         self._cache.start()
         self._thread.start()
@@ -76,6 +79,7 @@ class Serving:
             obj = self._user.get(self._cache.ref(kind, name))
             assert conditions(obj)
             assert obj["status"]["observedGeneration"] == obj["metadata"]["generation"]
+            assert not self._real_pods or conditions(obj)["Ready"]["status"] != "Unknown"
             return obj
 
         return eventually(check)
@@ -116,6 +120,8 @@ class Serving:
         self._for_each("Service", self._make_configuration_and_route)
         self._for_each("Configuration", self._make_revision)
         self._for_each("Revision", self._run_pods, self._routes_by_revision())
+        if self._real_pods:
+            self._for_each("Pod", self._start_pod)
         self._for_each("Configuration", self._report_on_configuration)
         self._for_each("Route", self._route_traffic)
         self._for_each("Revision", self._label, self._routes_by_revision())
@@ -197,12 +203,22 @@ class Serving:
     def _run_pods(self, revision, routed):
         name = revision["metadata"]["name"]
         is_idle = name in self.idle or (_is_ready(revision) and name not in routed)
-        metadata, spec = pods.deployment_for(revision, 0 if is_idle else 1)
+        stored = self._cache.get("Deployment", f"{name}-deployment")
+        metadata, spec = pods.deployment_for(revision, 0 if is_idle else 1, stored)
         deployment = self._keep("Deployment", revision, metadata, spec, f"{name}-deployment")
         fate = self.pods(revision)
-        deployment = self._report(deployment, pods.deployment_status(deployment, fate))
+        if not self._real_pods:
+            deployment = self._report(deployment, pods.deployment_status(deployment, fate))
         status = pods.revision_status(revision, deployment, fate, self.readiness(revision))
         self._report(revision, status | self._made.get(revision["metadata"]["uid"], {}))
+
+    def _start_pod(self, pod):
+        """A pod stands for its Revision as that was when the pod was made."""
+        name = pod["metadata"].get("labels", {}).get(f"{SERVING}/revision")
+        as_revision = {"metadata": {"annotations": {}} | pod["metadata"] | {"name": name}}
+        if name and not _is_ready(pod) and self.pods(as_revision) is Pods.RUN:
+            status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+            self._wrote(self._controller.patch(pod, {"status": status}, "/status"))
 
     def _report_on_configuration(self, configuration):
         status = dict(configuration.get("status", {}))
