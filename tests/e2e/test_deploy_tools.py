@@ -24,27 +24,27 @@ class OpenTofu:
     def __init__(self, sandbox, folder):
         self._sandbox, self._folder = sandbox, folder
         self._bin = binaries.installed("-".join(["opentofu", *OPENTOFU.values()]), OPENTOFU)
-        self._write({})
+        # The provider comes from the same install, and the user's own settings play no part.
+        (folder / "empty.tfrc").touch()
+        self._env = {"HOME": str(folder), "TF_CLI_CONFIG_FILE": str(folder / "empty.tfrc")}
+        provider = {"source": "registry.terraform.io/hashicorp/kubernetes"}
+        settings = {
+            "terraform": {"required_providers": {"kubernetes": provider}},
+            "provider": {"kubernetes": {"config_path": str(sandbox.kubeconfig)}},
+        }
+        (folder / "provider.tf.json").write_text(json.dumps(settings))
         self._run("init", f"-plugin-dir={self._bin.parent / 'plugins'}")
 
-    def apply(self, services):
+    def apply(self, resources):
         """Apply, and check that nothing is left to do."""
-        self._write({obj["metadata"]["name"]: {"manifest": obj} for obj in services})
+        configuration = {"resource": {"kubernetes_manifest": resources}}
+        (self._folder / "main.tf.json").write_text(json.dumps(configuration))
         self._run("apply", "-auto-approve")
         self._run("plan", "-detailed-exitcode")
 
-    def _write(self, resources):
-        provider = {"source": "registry.terraform.io/hashicorp/kubernetes"}
-        configuration = {
-            "terraform": {"required_providers": {"kubernetes": provider}},
-            "provider": {"kubernetes": {"config_path": str(self._sandbox.kubeconfig)}},
-            "resource": {"kubernetes_manifest": resources},
-        }
-        (self._folder / "main.tf.json").write_text(json.dumps(configuration))
-
     def _run(self, *arguments):
         command = self._bin / "tofu", *arguments, "-input=false", "-no-color"
-        result = self._sandbox.run(*command, cwd=self._folder, env={"HOME": str(self._folder)})
+        result = self._sandbox.run(*command, cwd=self._folder, env=self._env)
         assert result.returncode == 0, result.stdout + result.stderr
 
 
@@ -59,18 +59,24 @@ def latest_revision(team, name):
 def test_opentofu_creates_deploys_and_shifts_traffic_and_each_revision_has_the_values(
     cluster, team, tmp_path
 ):
+    def manifest(name, image, pinned):
+        own = OWN if name == "annotated" else None
+        obj = service(name, team.namespace, image=f"example.com/app:{image}", annotations=own)
+        if pinned:
+            obj["spec"]["traffic"] = [
+                {"latestRevision": True, "percent": 90},
+                {"revisionName": f"{name}-{pinned}", "latestRevision": False, "percent": 10},
+            ]
+        return obj
+
     def apply(image, revision, expected, pinned=None):
-        services = []
-        for name, own in (("plain", None), ("annotated", OWN)):
-            obj = service(name, team.namespace, image=f"example.com/app:{image}", annotations=own)
-            traffic = [{"latestRevision": True, "percent": 90 if pinned else 100}]
-            if pinned:
-                old = {"revisionName": f"{name}-{pinned}", "latestRevision": False, "percent": 10}
-                traffic.append(old)
-            services.append(obj | {"spec": obj["spec"] | {"traffic": traffic}})
-        tofu.apply(services)
-        assert latest_revision(team, "plain") == (f"plain-{revision}", expected)
-        assert latest_revision(team, "annotated") == (f"annotated-{revision}", expected | OWN)
+        names = "plain", "annotated", "managed"
+        resources = {name: {"manifest": manifest(name, image, pinned)} for name in names}
+        resources["managed"]["field_manager"] = {"name": "acme-terraform"}
+        tofu.apply(resources)
+        for name in names:
+            own = OWN if name == "annotated" else {}
+            assert latest_revision(team, name) == (f"{name}-{revision}", expected | own)
 
     tofu = OpenTofu(cluster, tmp_path)
     cluster.set_policy(**ON)
@@ -80,7 +86,6 @@ def test_opentofu_creates_deploys_and_shifts_traffic_and_each_revision_has_the_v
     assert team.traffic("plain") == {"plain-00001": 10, "plain-00002": 90}
 
     cluster.set_policy(mode="Enforce", guard={"enabled": True, "podMonitorInterval": "5s"})
-    # A shift of traffic is a new generation of the Service, but not of its Configuration.
     apply(image=3, revision="00003", expected=GUARDED | {INTERVAL: "5s"}, pinned="00001")
 
 
