@@ -17,10 +17,14 @@ NAME = "guard-defaults"
 REPOSITORY = "registry.example.com/guard-defaults"
 
 
+def helm_program(major):
+    return binaries.installed(f"helm-{HELM[major]}", {"kubernetes-helm": HELM[major]}) / "helm"
+
+
 def helm(*arguments, major=4, stdin=""):
     with tempfile.TemporaryDirectory() as home:
         return subprocess.run(
-            [binaries.helm(HELM[major]), *arguments],
+            [helm_program(major), *arguments],
             input=stdin,
             env={"HOME": home},
             capture_output=True,

@@ -54,7 +54,7 @@ def test_an_install_guards_what_runs_and_remove_everything_undoes_it(bare, relea
         return serving.revision("old-00001")["metadata"]["annotations"].get(ACTIVATE)
 
     guard_service.set_up_knative(bare.api)
-    with Serving(bare, namespace) as serving, Node(release):
+    with Serving(bare, namespace, real_pods=True) as serving, Node(release):
         serving.deploy(service("old", namespace))
         notes = release.install(*GUARD_ON, "--wait")
         *looks, rollout = re.findall(r"^  (\S.*)", notes, re.MULTILINE)

@@ -125,7 +125,7 @@ def steady_deploys(release, namespace):
     """The block upgrades the release. What every upgrade promises is checked after it."""
     sandbox = release.sandbox
     trusted = trust(sandbox)
-    with Serving(sandbox, namespace) as serving:
+    with Serving(sandbox, namespace, real_pods=True) as serving:
         with Deploys(sandbox, namespace) as deploys:
             yield deploys
             eventually(lambda: not any(map(sandbox.api.find, LAYER)))

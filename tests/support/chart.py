@@ -149,14 +149,15 @@ def remove_everything(sandbox):
         *("clusterroles", "clusterrolebindings", "roles", "rolebindings", "flowschemas", "leases"),
         *("mutatingwebhookconfigurations", "validatingwebhookconfigurations"),
     ]
-    ours = "--all-namespaces", f"--selector=app.kubernetes.io/name={NAME}", "--wait=false"
-    sandbox.kubectl("delete", ",".join(kinds), *ours)
+    ours = f"app.kubernetes.io/name={NAME}"
+    sandbox.kubectl("delete", ",".join(kinds), "-A", f"--selector={ours}", "--wait=false")
     for helms_record in sandbox.api.list("Secret", labelSelector=f"owner=helm,name={NAME}"):
         sandbox.api.delete(helms_record | {"apiVersion": "v1", "kind": "Secret"})
     attempt(sandbox.api.delete, CRD)
     eventually(lambda: sandbox.api.find(CRD) is None)
     # The garbage collector sees to these.
-    eventually(lambda: not sandbox.api.list("ReplicaSet") and not sandbox.api.list("Pod"))
+    for kind in ("ReplicaSet", "Pod"):
+        eventually(lambda kind=kind: not sandbox.api.list(kind, labelSelector=ours))
 
 
 def collect_garbage(sandbox, *other_controllers):

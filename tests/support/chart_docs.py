@@ -5,8 +5,7 @@ import re
 import sysconfig
 from dataclasses import dataclass
 
-from guard_defaults.sandbox import binaries
-from hack.chart import HELM
+from hack.chart import helm_program
 from tests.support.objects import ROOT
 
 DOCS = ROOT / "docs"
@@ -52,7 +51,7 @@ def commands(page, heading, block=0):
 def run(sandbox, script, helm=4, checkout=ROOT):
     """Run a script from the top of a checkout, with the sandbox's kubectl and this Helm."""
     ours = sysconfig.get_path("scripts")
-    folders = [ours, sandbox.bin, binaries.helm(HELM[helm]).parent, os.environ["PATH"]]
+    folders = [ours, sandbox.bin, helm_program(helm).parent, os.environ["PATH"]]
     env = {"PATH": os.pathsep.join(map(str, folders)), "HOME": str(sandbox.folder)}
     result = sandbox.run("sh", "-ec", script, env=env, cwd=checkout)
     assert result.returncode == 0, (script, result.stdout, result.stderr)

@@ -13,7 +13,7 @@ import sys
 from guard_defaults.sandbox import binaries
 from guard_defaults.sandbox.control_plane import ControlPlane
 from guard_defaults.sandbox.operator import Operator
-from hack.chart import HELM
+from hack.chart import helm_program
 from tests.support.api import Api, ref
 from tests.support.objects import conditions, policy, service, values
 from tests.support.waiting import eventually
@@ -129,7 +129,7 @@ class Sandbox(ControlPlane):
 
     def helm(self, major, *arguments):
         home = {f"HELM_{x}_HOME": str(self.folder / "helm") for x in ("CACHE", "CONFIG", "DATA")}
-        return self.run(binaries.helm(HELM[major]), *arguments, env=home)
+        return self.run(helm_program(major), *arguments, env=home)
 
 
 @contextlib.contextmanager
