@@ -1,7 +1,7 @@
 """Every Kopf handler: what the operator does, at a glance.
 
 `guard-defaults run` runs this module, and so does `kopf run --standalone -A -m` with its name.
-A handler's `id` is the path at which the API server calls it.
+A handler's `id` begins the path at which the API server calls it.
 
 In the admission handlers, `body` and `old` hold placeholders for the UID, annotations, labels,
 template and status (admission/kopf_body.py says why). Read the objects from `review_of` instead.
@@ -16,6 +16,7 @@ from guard_defaults.admission import traffic
 from guard_defaults.admission.kopf_body import patch_function
 from guard_defaults.admission.kopf_review import review_of
 from guard_defaults.api.names import APP, GROUP, PLURAL, SERVING, VERSION
+from guard_defaults.controller.registration.webhooks import open_timeout
 from guard_defaults.controller.replica import Replica
 from guard_defaults.controller.runtime import kopf_connection, kopf_settings
 from guard_defaults.controller.status import events
@@ -47,6 +48,7 @@ async def clean_up(memo: kopf.Memo, **_: Any) -> None:
 
 @kopf.on.mutate(SERVING, "v1", "services", id="mutate")
 @kopf.on.mutate(SERVING, "v1", "configurations", id="mutate")
+@kopf.on.mutate(SERVING, "v1", "revisions", id="revision")
 async def mutate(
     body: kopf.Body,
     userinfo: kopf.UserInfo,
@@ -56,7 +58,7 @@ async def mutate(
     old: kopf.Body | None = None,
     **request: Any,
 ) -> None:
-    """Add the defaults where the user has changed the template, and else keep the stored one."""
+    """Add the defaults to a template that the user has changed, and to a new Revision."""
     with review_of(body, old, userinfo, warnings, **request) as review:
         await memo.replica.chain.run("mutate", review)
     patch.fns.append(patch_function(review.object))
@@ -65,6 +67,7 @@ async def mutate(
 @kopf.on.validate(SERVING, "v1", "services", id="validate")
 @kopf.on.validate(SERVING, "v1", "configurations", id="validate")
 @kopf.on.validate(SERVING, "v1", "revisions", id="validate")
+@kopf.on.validate(SERVING, "v1", "routes", id="validate")
 @kopf.on.validate(GROUP, VERSION, PLURAL, id="validate")
 async def validate(
     body: kopf.Body,
@@ -90,22 +93,13 @@ async def validate_traffic(
     old: kopf.Body | None = None,
     **request: Any,
 ) -> None:
-    """Under `spec.strict`, refuse more traffic for a Revision without the enforced values."""
+    """Under a strict policy, refuse to make a Revision without the enforced values reachable."""
     context = memo.replica.context
-    policies = context.policy_cache.snapshot.policies
+    seconds = open_timeout(context.options) / 2
     with review_of(body, old, userinfo, warnings, **request) as review:
-        if review.namespace not in context.options.excluded:
-            await traffic.check_write(
-                review,
-                policies,
-                await context.policy_cache.namespace_labels(review.namespace, policies),
-                context.cluster.named,
-                # The exemption that a refusal prints may use `keepDefaults`: the CRD has that
-                # field, since we applied it at the start.
-                keep_defaults=True,
-                seconds=context.options.webhook_timeout / 2,
-                now=context.cluster.now(),
-            )
+        await traffic.check_write(
+            review, memo.replica.facts, seconds=seconds, now=context.cluster.now()
+        )
 
 
 @kopf.on.event(GROUP, VERSION, PLURAL)

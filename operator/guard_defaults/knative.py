@@ -4,7 +4,7 @@ A "workload" is a Service, or a Configuration that no Service owns: the thing th
 An "extension" is a plug-in of Knative's queue-proxy sidecar, such as Security-Guard ("Guard").
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from guard_defaults.api.names import SERVING, Object
@@ -23,7 +23,9 @@ class PodTemplate(NamedTuple):
 
     annotations: Annotations
     has_token: bool
-    """False if the pod itself declines its token. Its ServiceAccount is not considered here."""
+    """False if the pod declines its token, or its ServiceAccount is known to withhold it."""
+    withheld_by: str = ""
+    """The name of that ServiceAccount."""
 
 
 def labels_of(obj: Object) -> dict[str, str]:
@@ -35,11 +37,19 @@ def template_annotations(obj: Object) -> dict[str, str]:
     return strings(obj, *TEMPLATE_ANNOTATIONS)
 
 
-def pod_template_of(obj: Object) -> PodTemplate:
-    """The pod that a Service, Configuration or Revision asks for."""
-    path = _path_to_pod(obj)
-    has_token = get(obj, *path, "spec", TOKEN) is not False
-    return PodTemplate(strings(obj, *path, "metadata", "annotations"), has_token)
+def pod_template_of(
+    obj: Object, is_tokenless: Callable[[str], bool] = lambda account: False
+) -> PodTemplate:
+    """The pod that a Service, Configuration or Revision asks for.
+
+    `is_tokenless` says whether a ServiceAccount, given as namespace/name, withholds its token.
+    """
+    annotations = strings(obj, *_path_to_pod(obj), "metadata", "annotations")
+    spec = pod_spec_of(obj)
+    setting, account = token_setting(spec), service_account_of(spec)
+    if setting is None and is_tokenless(f"{get(obj, 'metadata', 'namespace')}/{account}"):
+        return PodTemplate(annotations, has_token=False, withheld_by=account)
+    return PodTemplate(annotations, has_token=setting is not False)
 
 
 def _path_to_pod(obj: Object) -> tuple[str, ...]:

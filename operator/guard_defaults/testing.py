@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from guard_defaults.admission.chain import Chain
+from guard_defaults.admission.facts import Facts
 from guard_defaults.admission.hook_loading import NamedHook
 from guard_defaults.admission.hook_runner import HookError
 from guard_defaults.admission.review import RefusedError, Review
 from guard_defaults.api.names import KNATIVE_CONTROLLER, Object
 from guard_defaults.api.unstructured import get
 from guard_defaults.hooks import Hook, Refusal, User
-from guard_defaults.policy.policies import NO_POLICIES, Resolution
 
 __all__ = ["CONTROLLER", "Result", "try_hook"]
 
@@ -62,7 +62,7 @@ def try_hook(
         dry_run=dry_run,
     )
     name = getattr(hook.function, "__name__", "hook")
-    chain = Chain([NamedHook(name, hook)], _no_policies)
+    chain = Chain([NamedHook(name, hook)], Facts())
     refusal = None
     try:
         asyncio.run(chain.run("mutate" if hook.mutates else "validate", review))
@@ -72,7 +72,3 @@ def try_hook(
     except HookError as error:
         raise error.__cause__ or error from None
     return Result(object=review.object, warnings=review.warnings, refusal=refusal)
-
-
-async def _no_policies(*_: object) -> Resolution:
-    return NO_POLICIES

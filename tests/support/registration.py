@@ -1,4 +1,4 @@
-"""The webhook entries that the real builder makes for one policy, and those that a cluster holds."""
+"""The webhook entries that the builder makes for one policy, and those that a cluster holds."""
 
 from functools import cache
 
@@ -18,7 +18,7 @@ def run_options(*flags):
 
 
 def webhook_inputs(spec, *, reached=True, bundle=b"ca"):
-    return WebhookInputs.of(policy_set({"a": spec} if spec else {}), bundle, reached)
+    return WebhookInputs.of(policy_set({"a": spec} if spec else {}), bundle, "token", reached)
 
 
 def built(phase, spec, *flags, hooks=(), **inputs):

@@ -1,103 +1,82 @@
 """The operator's own link of the admission chain: defaults, Enforce, and checking policies.
 
 For a Knative object it adds the policies' annotations and checks the enforced ones. For a
-GuardDefaults it validates the spec. "Guard" is Security-Guard, which runs in the queue-proxy and
-needs the pod's ServiceAccount token.
+GuardDefaults it validates the spec.
 """
 
-from collections.abc import Awaitable, Callable, Iterable
-
-from guard_defaults import knative
+from guard_defaults.admission.facts import Facts, resolve, select
 from guard_defaults.admission.review import Phase, RefusedError, Review
-from guard_defaults.api.names import Object
-from guard_defaults.api.qpoptions import GUARD_ACTIVATE
-from guard_defaults.api.text import at_most, quoted
+from guard_defaults.api.text import at_most
 from guard_defaults.api.unstructured import get
 from guard_defaults.api.validation import validate
-from guard_defaults.knative import TEMPLATE, TOKEN
-from guard_defaults.policy import writes
-from guard_defaults.policy.normalized import is_active, normalize
-from guard_defaults.policy.policies import Policy, Resolution
+from guard_defaults.policy import strict_metadata, writes
+from guard_defaults.policy.policies import Policy
 
 NAME = "builtin"
-"""Its name in `--hooks`, by which an admin places it among the hooks."""
-
+"""What `--hooks` calls this link."""
 _MAX_SPEC_ERRORS = 64
-
-Resolver = Callable[[str, Object, Object | None], Awaitable[Resolution]]
-"""From a namespace, an object and the stored one, to what the policies ask of it."""
-
-PolicyWarner = Callable[[Policy], Iterable[str]]
-"""From a policy that is being applied, to the warnings that depend on the rest of the cluster."""
 
 
 class BuiltIn:
     """Hands a review to the pure functions in `policy` and `api`, and applies their result."""
 
-    def __init__(
-        self,
-        resolve: Resolver,
-        controller: str,
-        is_tokenless: Callable[[str], bool],
-        policy_warnings: PolicyWarner,
-    ) -> None:
-        """`controller` is the user name of Knative's controller, whose writes are left alone.
-
-        `is_tokenless` says whether a ServiceAccount, as namespace/name, withholds its token.
-        """
-        self._resolve = resolve
+    def __init__(self, facts: Facts, controller: str) -> None:
+        """`controller` is the user name of Knative's controller."""
+        self._facts = facts
         self._controller = controller
-        self._is_tokenless = is_tokenless
-        self._policy_warnings = policy_warnings
 
     def wants(self, phase: Phase, review: Review) -> bool:
         if review.operation == "DELETE":
             return False
-        if review.is_policy:
-            return phase == "validate"
+        if review.is_revision and review.operation == "CREATE" and phase == "mutate":
+            return True
         if review.username == self._controller:
             return False
-        return review.has_template or (review.is_revision and phase == "validate")
+        is_checked = review.is_policy or review.is_revision or review.is_route
+        return review.has_template or (is_checked and phase == "validate")
 
     async def run(self, phase: Phase, review: Review) -> None:
         if review.is_policy:
             self._check_policy(review)
-            return
-        resolution = await self._resolve(review.namespace, review.object, review.old)
-        step = writes.default if phase == "mutate" else writes.check
-        outcome = step(resolution, review.object, review.old)
+        elif review.is_route:
+            await self._check_route(review)
+        else:
+            await self._decide(phase, review)
+
+    async def _decide(self, phase: Phase, review: Review) -> None:
+        facts, obj, stored = self._facts, review.object, review.old
+        resolution = await resolve(facts, review.namespace, obj, stored)
+        write = writes.Write(resolution, obj, stored, facts.is_tokenless, facts.defaults_revisions)
+        outcome = writes.default(write) if phase == "mutate" else writes.check(write)
         review.object = outcome.object
         review.warnings += outcome.warnings
-        if outcome.refusals:
+        # Knative's controller cannot mend a Revision, and would only try it again and again.
+        if outcome.refusals and review.username != self._controller:
             raise RefusedError("; ".join(outcome.refusals), violations=outcome.violations)
-        if phase == "mutate" and (account := self._account_that_stops_guard(review)):
-            warning = (
-                f"ServiceAccount {quoted(account)} has {TOKEN}: false, so Guard cannot start and "
-                "the pod serves unguarded; change that, or name another ServiceAccount"
-            )
-            review.warnings.append(resolution.with_contact(GUARD_ACTIVATE, warning))
 
-    def _account_that_stops_guard(self, review: Review) -> str | None:
-        """The ServiceAccount's name, if it denies Guard a token in the Revision being deployed."""
-        pod = knative.pod_spec_of(review.object)
-        account = knative.service_account_of(pod)
-        if not self._is_tokenless(f"{review.namespace}/{account}"):
-            return None
-        # A pod's own setting overrides its account's. If it is false, `writes.default` has warned.
-        if knative.token_setting(pod) is not None:
-            return None
-        makes_revision = get(review.object, *TEMPLATE) != get(review.old, *TEMPLATE)
-        annotations = normalize(knative.template_annotations(review.object))
-        return account if makes_revision and is_active(annotations, GUARD_ACTIVATE) else None
+    async def _check_route(self, review: Review) -> None:
+        """A Route can lead to any workload of its namespace, whatever its own name and labels."""
+        labels = await self._facts.namespace_labels(review.namespace)
+        if labels is None:
+            return
+        resolution = await select(self._facts, review.namespace, review.object)
+        strict = (
+            resolution.strict if resolution.exemption else self._facts.policies.strict_in(labels)
+        )
+        enforcer = next((policy for policy in strict if policy.mode == "Enforce"), None)
+        if refusals := strict_metadata.refusals(enforcer, review.object, review.old):
+            raise RefusedError("; ".join(refusals))
 
     def _check_policy(self, review: Review) -> None:
-        spec = review.object.get("spec")
-        # An invalid policy that got stored can still be labelled, or lose a finalizer.
-        if review.old is not None and review.old.get("spec") == spec:
+        result = validate(review.object.get("spec"))
+        review.warnings += map(str, result.warnings)
+        if result.spec:
+            name = get(review.object, "metadata", "name") or ""
+            review.warnings += at_most(self._facts.policy_warnings(Policy.of(name, result.spec)))
             return
-        result = validate(spec)
-        review.warnings += map(str, [*result.warnings, *result.notes])
-        if result.spec is None:
-            raise RefusedError("; ".join(at_most(result.errors, _MAX_SPEC_ERRORS)), code=422)
-        name = get(review.object, "metadata", "name") or ""
-        review.warnings += at_most(self._policy_warnings(Policy.of(name, result.spec)))
+        errors = at_most(result.errors, _MAX_SPEC_ERRORS)
+        # An invalid policy that got stored can still be edited, as long as it gets no worse.
+        known = validate(review.old.get("spec")).errors if review.old else []
+        if any(error not in known for error in result.errors):
+            raise RefusedError("; ".join(errors), code=422)
+        review.warnings += (f"the policy is still invalid: {error}" for error in errors)

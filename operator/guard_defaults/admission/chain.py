@@ -4,16 +4,17 @@ Each of them is a *link*. A *deploy* is a write in which the user changed the te
 deploy may get new defaults, because any change to a template makes Knative create a Revision.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
-from guard_defaults.admission.builtin import BuiltIn, PolicyWarner, Resolver
+from guard_defaults.admission.builtin import BuiltIn
+from guard_defaults.admission.facts import Facts
 from guard_defaults.admission.hook_loading import NamedHook
-from guard_defaults.admission.hook_runner import HookLink
+from guard_defaults.admission.hook_runner import HookError, HookLink
 from guard_defaults.admission.review import Phase, RefusedError, Review
 from guard_defaults.api.names import KNATIVE_CONTROLLER
 from guard_defaults.api.unstructured import MalformedError
 from guard_defaults.knative import owned_by_service
-from guard_defaults.policy import writes
+from guard_defaults.policy import templates, writes
 
 HOOK_TIMEOUT = 2.0
 
@@ -27,17 +28,16 @@ class Chain:
     def __init__(
         self,
         links: Iterable[NamedHook],
-        resolve: Resolver,
+        facts: Facts,
         controller: str = KNATIVE_CONTROLLER,
         hook_timeout: float = HOOK_TIMEOUT,
-        is_tokenless: Callable[[str], bool] = lambda account: False,
-        policy_warnings: PolicyWarner = lambda policy: (),
     ) -> None:
-        """`controller` is the user name of Knative's controller. BuiltIn explains the functions."""
+        """`controller` is the user name of Knative's controller."""
+        self._controller = controller
         self._links = [
-            HookLink(name, hook, resolve, controller, hook_timeout)
+            HookLink(name, hook, facts, controller, hook_timeout)
             if hook
-            else BuiltIn(resolve, controller, is_tokenless, policy_warnings)
+            else BuiltIn(facts, controller)
             for name, hook in links
         ]
 
@@ -47,13 +47,23 @@ class Chain:
         try:
             for link in self._links:
                 if link.wants(phase, review):
-                    await link.run(phase, review)
+                    await self._run_link(link, phase, review)
                     ran.append(link)
             hook_followed_built_in = any(isinstance(link, BuiltIn) for link in ran[:-1])
-            if phase == "mutate" and hook_followed_built_in:
+            if phase == "mutate" and review.has_template and hook_followed_built_in:
                 _keep_stored_template_unless_deploy(review)
         except MalformedError as error:
             raise RefusedError(str(error), code=400) from error
+
+    async def _run_link(self, link: BuiltIn | HookLink, phase: Phase, review: Review) -> None:
+        try:
+            await link.run(phase, review)
+        except HookError as error:
+            # A hook's failure must not stop Knative's controller. Nor may it cost a new Revision
+            # its values, as it would if the whole review were left to the failure policy.
+            if review.username != self._controller or not review.is_revision:
+                raise
+            error.report(review)
 
 
 def _keep_stored_template_unless_deploy(review: Review) -> None:
@@ -66,5 +76,5 @@ def _keep_stored_template_unless_deploy(review: Review) -> None:
     obj, stored = review.object, review.old
     if stored is None or owned_by_service(obj) or writes.rollout_requested(obj, stored):
         return
-    if not writes.is_deploy(obj, stored):
-        review.object = writes.with_stored_template(obj, stored)
+    if not templates.is_deploy(obj, stored):
+        review.object = templates.with_stored_template(obj, stored)

@@ -7,19 +7,23 @@ that a later write does not take it for the user's.
 """
 
 import asyncio
+import logging
 
 import orjson
 
 from guard_defaults import knative
-from guard_defaults.admission.builtin import Resolver
+from guard_defaults.admission import metrics
+from guard_defaults.admission.facts import Facts, resolve
 from guard_defaults.admission.hook_threads import IsolatedFunction
 from guard_defaults.admission.review import Phase, RefusedError, Review
 from guard_defaults.api.names import Object
 from guard_defaults.api.unstructured import MalformedError, get, put
 from guard_defaults.hooks import Hook, Refusal, Request, User
 from guard_defaults.knative import TEMPLATE, pod_template_of
-from guard_defaults.policy import hook_record, writes
+from guard_defaults.policy import hook_record, templates
 from guard_defaults.policy.enforcement import new_violations
+
+log = logging.getLogger(__name__)
 
 
 class HookError(Exception):
@@ -31,17 +35,23 @@ class HookError(Exception):
         self.cause = cause
         """Safe to log, unlike the detail, which may quote the object."""
 
+    def report(self, review: Review) -> None:
+        """Log the failure, and count it."""
+        metrics.HOOK_FAILURES.labels(self.hook).inc()
+        fields = review.log_fields | {"hook": self.hook}
+        log.error("hook %s %s", self.hook, self.cause, exc_info=self.__cause__, extra=fields)
+
 
 class HookLink:
     """Calls a hook on the reviews that it asked for, and checks what it did to the object."""
 
     def __init__(
-        self, name: str, hook: Hook, resolve: Resolver, controller: str, timeout: float
+        self, name: str, hook: Hook, facts: Facts, controller: str, timeout: float
     ) -> None:
         """`controller` is the user name of Knative's controller. `timeout` is in seconds."""
         self._name = name
         self._hook = hook
-        self._resolve = resolve
+        self._facts = facts
         self._controller = controller
         self._timeout = timeout
         self._function = IsolatedFunction(hook.function)
@@ -113,7 +123,7 @@ class HookLink:
         The validating webhook would catch that too, but it skips the writes of Knative's
         controller, on which hooks may run.
         """
-        resolution = await self._resolve(review.namespace, review.object, review.old)
+        resolution = await resolve(self._facts, review.namespace, review.object, review.old)
         broken = new_violations(resolution, pod_template_of(review.object), pod_template_of(edited))
         if broken:
             detail = f'GuardDefaults "{broken[0].policy}" enforces {broken[0].problem}'
@@ -125,7 +135,7 @@ def _without_unwanted_revision(review: Review, edited: Object) -> Object:
     obj, stored = review.object, review.old
     if get(edited, *TEMPLATE) == get(obj, *TEMPLATE):
         return edited
-    is_deploy = stored is None or writes.is_deploy(obj, stored)
+    is_deploy = stored is None or templates.is_deploy(obj, stored)
     # Knative reverts any edit to a Configuration that a Service owns.
     if is_deploy and not knative.owned_by_service(obj):
         return hook_record.with_record(obj, edited)

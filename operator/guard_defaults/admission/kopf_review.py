@@ -8,11 +8,10 @@ from typing import Any
 
 import kopf
 
-from guard_defaults.admission import metrics
 from guard_defaults.admission.hook_runner import HookError
 from guard_defaults.admission.kopf_body import unseal
 from guard_defaults.admission.review import RefusedError, Review
-from guard_defaults.api.names import APP, Object
+from guard_defaults.api.names import APP
 from guard_defaults.api.text import MAX_MESSAGES
 from guard_defaults.api.unstructured import get
 
@@ -22,7 +21,6 @@ UID_HEADER = "Review-Uid"
 """Kopf does not pass a review's UID to handlers, so the server sends it along as a header."""
 
 # The longest that Kubernetes allows. What is under review has not been validated yet.
-_LONGEST_NAME = 253
 _LONGEST_ANNOTATION_KEY = 317
 
 log = logging.getLogger(__name__)
@@ -61,25 +59,12 @@ def review_of(
             {"policy": violation.policy, "key": violation.key[:_LONGEST_ANNOTATION_KEY]}
             for violation in refusal.violations[:MAX_MESSAGES]
         ]
-        log.info("refused a write", extra=_log_fields(review) | {"violations": violations})
+        log.info("refused a write", extra=review.log_fields | {"violations": violations})
         raise kopf.AdmissionError(str(refusal), code=refusal.code) from refusal
     except HookError as error:
-        metrics.HOOK_FAILURES.labels(error.hook).inc()
-        fields = _log_fields(review) | {"hook": error.hook}
-        log.error("hook %s %s", error.hook, error.cause, exc_info=error.__cause__, extra=fields)
+        error.report(review)
         raise kopf.AdmissionError(str(error), code=NO_DECISION) from error
     except Exception as error:
-        log.exception("a review failed", extra=_log_fields(review))
+        log.exception("a review failed", extra=review.log_fields)
         message = f"{APP} failed: {type(error).__name__}: {error}"
         raise kopf.AdmissionError(message, code=NO_DECISION) from error
-
-
-def _log_fields(review: Review) -> Object:
-    name = str(get(review.object, "metadata", "name"))[:_LONGEST_NAME]
-    return {
-        "review": review.uid,
-        "operation": review.operation,
-        "resource": review.resource,
-        "object": f"{review.namespace}/{name}".removeprefix("/"),
-        "user": review.username,
-    }

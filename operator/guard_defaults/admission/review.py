@@ -6,12 +6,16 @@ from typing import Literal
 
 from guard_defaults.api import names
 from guard_defaults.api.names import Object
+from guard_defaults.api.unstructured import get
 from guard_defaults.policy.enforcement import Violation
 
 Phase = Literal["mutate", "validate"]
 
 TEMPLATED = ("configurations", "services")
 """The resources of Knative's that have a `spec.template`."""
+
+# The longest that Kubernetes allows. What is under review has not been validated yet.
+_LONGEST_NAME = 253
 
 
 def is_templated(group: str, resource: str) -> bool:
@@ -55,6 +59,21 @@ class Review:
         return self.group == names.SERVING and self.resource == "revisions"
 
     @property
+    def is_route(self) -> bool:
+        return self.group == names.SERVING and self.resource == "routes"
+
+    @property
     def is_policy(self) -> bool:
         """Whether the object is a GuardDefaults."""
         return self.group == names.GROUP and self.resource == names.PLURAL
+
+    @property
+    def log_fields(self) -> Object:
+        name = str(get(self.object, "metadata", "name"))[:_LONGEST_NAME]
+        return {
+            "review": self.uid,
+            "operation": self.operation,
+            "resource": self.resource,
+            "object": f"{self.namespace}/{name}".removeprefix("/"),
+            "user": self.username,
+        }

@@ -28,7 +28,10 @@ PROBE_PREFIX = "/probe/"
 """A review at any path below this is allowed, with the path as a warning. The leader checks by
 that warning which webhook configuration the API server is using."""
 
-_WEBHOOKS = {f"/{name}": name for name in ("mutate", "validate", "traffic")}
+_PUBLIC_WEBHOOKS = ("mutate", "validate")
+# Their answers tell of other tenants' Revisions, so their paths go on with a token.
+_PRIVATE_WEBHOOKS = ("revision", "traffic")
+_WEBHOOKS = _PUBLIC_WEBHOOKS + _PRIVATE_WEBHOOKS
 _MAX_WARNINGS = 32
 _LONGEST_WARNING = 2048
 _LONGEST_REFUSAL = 16384
@@ -45,7 +48,11 @@ class Server:
     """
 
     def __init__(
-        self, listener: socket.socket, tls: ssl.SSLContext, caught_up: Callable[[], Awaitable[bool]]
+        self,
+        listener: socket.socket,
+        tls: ssl.SSLContext,
+        caught_up: Callable[[], Awaitable[bool]],
+        is_private_path: Callable[[str], bool],
     ) -> None:
         self.serving = False
         self.draining = False
@@ -53,12 +60,13 @@ class Server:
         self._listener = listener
         self._tls = tls
         self._caught_up = caught_up
+        self._is_private_path = is_private_path
         self._reader = ReviewReader()
         self._close_at: dict[Any, float] = {}
-        self._seconds = {name: metrics.SECONDS.labels(name) for name in _WEBHOOKS.values()}
+        self._seconds = {name: metrics.SECONDS.labels(name) for name in _WEBHOOKS}
         self._reviews = {
             (name, result): metrics.REVIEWS.labels(name, result)
-            for name in _WEBHOOKS.values()
+            for name in _WEBHOOKS
             for result in metrics.RESULTS
         }
 
@@ -104,7 +112,7 @@ class Server:
     async def _handle(self, http: web.BaseRequest) -> web.Response:
         started = time.perf_counter()
         self._close_at[http.protocol] = time.monotonic() + _IDLE_SECONDS
-        webhook = _WEBHOOKS.get(http.path)
+        webhook = self._webhook_at(http.path)
         try:
             answer = await self._answer(http, webhook)
             result = _result_of(answer)
@@ -124,6 +132,12 @@ class Server:
             self._reviews[webhook, result].inc()
             self._seconds[webhook].observe(time.perf_counter() - started)
         return response
+
+    def _webhook_at(self, path: str) -> str | None:
+        name, slash, _ = path.removeprefix("/").partition("/")
+        if name in _PRIVATE_WEBHOOKS:
+            return name if self._is_private_path(path) else None
+        return name if name in _PUBLIC_WEBHOOKS and not slash else None
 
     async def _answer(self, http: web.BaseRequest, webhook: str | None) -> Object:
         """The review's `response`. `webhook` is None for a probe and for an unknown path."""

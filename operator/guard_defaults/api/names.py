@@ -17,7 +17,7 @@ CRD = f"{PLURAL}.{GROUP}"
 
 # Our annotations.
 RECORD = f"{GROUP}/defaulted"
-"""On a template: the record, which lists the annotations that we added as defaults."""
+"""On a template or a Revision: the record, which lists the annotations that we added."""
 HOOKED = f"{GROUP}/hooked"
 """On a template: which of its fields hooks changed."""
 ROLLOUT = f"{GROUP}/rollout"
@@ -35,14 +35,19 @@ WEBHOOK_CONFIGURATION = f"zz-{APP}"
 # While we are down, the name of a webhook is all that the API server's error tells a developer.
 CLOSED_WEBHOOK_SUFFIX = f"if-{APP}-is-down.ask-your-cluster-admin.{GROUP}"
 DEFAULTS_WEBHOOK = f"defaults.{CLOSED_WEBHOOK_SUFFIX}"
+REVISION_DEFAULTS_WEBHOOK = f"revision-defaults.{CLOSED_WEBHOOK_SUFFIX}"
 PROBE_WEBHOOK = f"probe.{GROUP}"
 LEASE = APP
 SECRET = f"{APP}-tls"
+ROLLOUT_MANAGER = f"{APP}-rollout"
+"""The field manager of `rollout`. Its writes are not reviewed if their user may update policies."""
 
 SERVING = "serving.knative.dev"
 KNATIVE_NAMESPACE = "knative-serving"
 KNATIVE_CONTROLLER = "system:serviceaccount:knative-serving:controller"
 LAST_MODIFIER = f"{SERVING}/lastModifier"
+KNATIVE_ROLLOUT = "networking.internal.knative.dev/rollout"
+"""Knative's note of a gradual rollout. It sends traffic to the Revisions that the note lists."""
 POD_INFO = "features.knative.dev/queueproxy-podinfo"
 """On a template: "enabled" makes Knative mount the pod's annotations for extensions to read."""
 

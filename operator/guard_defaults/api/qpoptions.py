@@ -77,6 +77,21 @@ def extension_configured_by(key: str) -> str | None:
     return extension if len(rest) == 2 and rest[0] == "config" else None
 
 
+def extension_of(option: str) -> str | None:
+    """The extension that reads this option, or None for any other key."""
+    return extension_activated_by(option) or extension_configured_by(option)
+
+
+def title_of(activation: str) -> str:
+    """What a message calls the extension that this `-activate` option is for."""
+    return "Guard" if activation == GUARD_ACTIVATE else f"extension {extension_of(activation)}"
+
+
+def is_for_extensions(key: str) -> bool:
+    """Whether the annotation is an option or pod info, which decide how an extension runs."""
+    return key == POD_INFO or option_of(key) is not None
+
+
 def as_read(value: str) -> str:
     """The value as the extension sees it: lower-cased, and cut at the first `=`."""
     return lower(value).partition("=")[0]

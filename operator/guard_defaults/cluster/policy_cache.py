@@ -1,4 +1,4 @@
-"""The policies in force and the namespaces' labels: all that a review needs of the cluster.
+"""What a review needs of the cluster: policies, namespaces' labels and ServiceAccounts.
 
 A policy is a GuardDefaults. It is in force if it is valid, has not expired, and the cluster serves
 its `requiredAPIs`.
@@ -8,8 +8,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Mapping, Set
-from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from guard_defaults import knative
 from guard_defaults.api.names import NAMESPACE_NAME, Object
@@ -25,15 +24,17 @@ from guard_defaults.cluster.loops import (
     run_together,
     wait_until,
 )
-from guard_defaults.connection.client import Cluster
+from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.policy import conflicts
-from guard_defaults.policy.policies import NO_POLICIES, Policy, PolicySet, Resolution
+from guard_defaults.policy.policies import Policy, PolicySet
 from guard_defaults.policy.requirements import GroupVersion, Served
 from guard_defaults.policy.selectors import Labels
-from guard_defaults.policy.validated import ValidatedPolicy, in_force
+from guard_defaults.policy.validated import ValidatedPolicy, policy_set
 
-_DISCOVERY_SECONDS = 2.0
-_ETCD_CHECK_SECONDS = 5.0
+_DISCOVERY_SECONDS = 10.0
+_ETCD_CHECK_SECONDS = 15.0
+_ETCD_CHECK_TIMEOUT = 3.0
+_DEFAULT_NAMESPACE = resources.NAMESPACES.path("default")
 _LONGEST_REVIEW_WAIT = 2.0
 
 
@@ -56,24 +57,26 @@ class PolicyCache:
     def __init__(self, cluster: Cluster, excluded: Set[str], clock: Clock = time.monotonic) -> None:
         self.excluded = excluded
         """The namespaces in which no policy applies."""
-        self.stored = Informer(cluster, resources.POLICIES, without_managed_fields, clock=clock)
-        self.namespaces = Informer(cluster, resources.NAMESPACES, knative.labels_of, clock=clock)
+        options: dict[str, Any] = {"for_reviews": True, "clock": clock}
+        self.stored = Informer(cluster, resources.POLICIES, without_managed_fields, **options)
+        self.namespaces = Informer(cluster, resources.NAMESPACES, knative.labels_of, **options)
         self.tokenless = Informer(
-            cluster, resources.SERVICE_ACCOUNTS, knative.if_tokenless, clock=clock
+            cluster, resources.SERVICE_ACCOUNTS, knative.if_tokenless, **options
         )
-        """The ServiceAccounts that give their pods no token. Reviews do not wait for these."""
+        """The ServiceAccounts that give their pods no token."""
+        self._informers: list[Informer[Any]] = [self.stored, self.namespaces, self.tokenless]
         self.snapshot = PolicySnapshot({}, {}, set(), set(), PolicySet([]))
         self.changed = Trigger()
         self._cluster = cluster
         self._clock = clock
         self._discovery = Discovery(cluster)
-        self._discovered_at = self._published_at = self._etcd_reached_at = NEVER
+        self._published_at = self._etcd_reached_at = NEVER
 
     @property
     def fresh(self) -> bool:
-        """Whether the snapshot and the labels are recent enough to answer a review from."""
+        """Whether the snapshot and the informers are recent enough to answer a review from."""
         age = self._clock() - min(self._published_at, self._etcd_reached_at)
-        return age < STALE_SECONDS and self.stored.fresh and self.namespaces.fresh
+        return age < STALE_SECONDS and all(informer.fresh for informer in self._informers)
 
     async def caught_up(self) -> bool:
         """Whether a review may be answered, after a short wait for a broken watch to resume.
@@ -88,23 +91,13 @@ class PolicyCache:
 
     async def run(self) -> None:
         await run_together(
-            self.stored.run(),
-            self.namespaces.run(),
-            self.tokenless.run(contained=True),
+            *(informer.run() for informer in self._informers),
+            reconcile_loop("discovering required APIs", self._rediscover, every=_DISCOVERY_SECONDS),
             reconcile_loop("loading policies", self._refresh, self.stored.changed, every=1),
             reconcile_loop(
                 "reading from etcd", self._check_etcd, every=_ETCD_CHECK_SECONDS, retry=0.5
             ),
         )
-
-    async def resolve(self, namespace: str, obj: Object, old: Object | None) -> Resolution:
-        """What the policies ask of a Service, Configuration or Revision under review."""
-        policies = self.snapshot.policies
-        if namespace in self.excluded or not policies.policies:
-            return NO_POLICIES
-        labels = await self.namespace_labels(namespace, policies)
-        find_configuration = partial(self._cluster.named, resources.CONFIGURATIONS, namespace)
-        return await policies.resolve_object(labels, obj, old, find_configuration)
 
     async def namespace_labels(self, name: str, policies: PolicySet) -> Labels:
         """The labels of a namespace, as far as these policies' selectors read them."""
@@ -126,7 +119,7 @@ class PolicyCache:
         )
 
     def _is_live(self) -> bool:
-        return self.stored.live and self.namespaces.live and self.fresh
+        return all(informer.live for informer in self._informers) and self.fresh
 
     async def _check_etcd(self) -> None:
         """Prove that the API server still reaches etcd.
@@ -135,26 +128,29 @@ class PolicyCache:
         miss what other API servers write. A GET of one object is the cheapest read of etcd itself.
         """
         started = self._clock()
-        await self._cluster.find(resources.NAMESPACES.path("default"))
+        try:
+            await self._cluster.get(_DEFAULT_NAMESPACE, timeout=_ETCD_CHECK_TIMEOUT)
+        except ApiError:
+            # /readyz checks etcd too, and is exempt from throttling. It comes second because it
+            # also fails for causes that do not concern us.
+            if not await self._cluster.is_ready():
+                raise
         self._etcd_reached_at = started
 
     async def _refresh(self) -> None:
         if not self.stored.synced:
             return
         validated = {name: self._validate(obj) for name, obj in self.stored.items.items()}
-        required = {api for policy in validated.values() for api in policy.required_versions}
+        required = _required_by(validated)
         # Discover a newly required API before publishing. Otherwise the edit that requires it
         # would switch the policy off for a moment.
         if not required <= self._discovery.asked:
-            await self._discover(required)
+            await self._discovery.refresh(required)
         self._publish(validated)
-        if self._clock() - self._discovered_at > _DISCOVERY_SECONDS:
-            await self._discover(required)
-            self._publish(validated)
 
-    async def _discover(self, required: Set[GroupVersion]) -> None:
-        await self._discovery.refresh(required)
-        self._discovered_at = self._clock()
+    async def _rediscover(self) -> None:
+        """This has a loop of its own, so that a slow discovery holds up no change of a policy."""
+        await self._discovery.refresh(_required_by(self.snapshot.validated))
 
     def _validate(self, obj: Object) -> ValidatedPolicy:
         known = self.snapshot.validated.get(obj["metadata"]["name"])
@@ -172,8 +168,12 @@ class PolicyCache:
         if snapshot == self.snapshot:
             return
         # A PolicySet caches its resolutions, so keep it for as long as its policies are the same.
-        active = in_force(validated.values(), snapshot.served, now)
-        if set(active) != set(snapshot.policies.policies):
-            snapshot = snapshot._replace(policies=PolicySet(active))
+        new, old = policy_set(validated.values(), snapshot.served, now), snapshot.policies
+        if (new.policies, new.dormant) != (old.policies, old.dormant):
+            snapshot = snapshot._replace(policies=new)
         self.snapshot = snapshot
         self.changed.notify()
+
+
+def _required_by(validated: Mapping[str, ValidatedPolicy]) -> Set[GroupVersion]:
+    return {api for policy in validated.values() for api in policy.required_versions}

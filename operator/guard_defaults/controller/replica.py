@@ -25,6 +25,7 @@ from guard_defaults.connection.client import Cluster
 from guard_defaults.connection.credentials import CredentialLoader
 from guard_defaults.controller import leader
 from guard_defaults.controller.context import ControllerContext
+from guard_defaults.controller.facts import ReplicaFacts
 from guard_defaults.controller.options import Options
 from guard_defaults.controller.runtime import crd_reconciler, health, logs, preflight
 from guard_defaults.controller.runtime.election import Election
@@ -48,16 +49,13 @@ class Replica:
         self.context = ControllerContext(cluster, options, hooks)
         self.election = Election(cluster, options, self.context.is_fresh)
         policy_cache = self.context.policy_cache
-        self.chain = Chain(
-            links,
-            policy_cache.resolve,
-            options.controller,
-            options.hook_timeout,
-            policy_cache.is_tokenless,
-            policy_cache.exemption_warnings,
-        )
+        self.facts = ReplicaFacts(self.context)
+        self.chain = Chain(links, self.facts, options.controller, options.hook_timeout)
         self._server = Server(
-            listener, self.context.certificate_watcher.tls, policy_cache.caught_up
+            listener,
+            self.context.certificate_watcher.tls,
+            policy_cache.caught_up,
+            self.facts.is_private_path,
         )
         self._cleanup = contextlib.AsyncExitStack()
         self._signals: list[signal.Signals] = []

@@ -8,23 +8,23 @@
 - The *record* is the annotation in which we list the annotations that we added.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 
 from guard_defaults.api import qpoptions
 from guard_defaults.api.names import POD_INFO, RECORD
 from guard_defaults.api.qpoptions import GUARD_ACTIVATE
 from guard_defaults.api.text import at_most, quoted
 from guard_defaults.knative import TOKEN, Annotations, PodTemplate
-from guard_defaults.policy import record, shorthand
+from guard_defaults.policy import own_values, record, shorthand
 from guard_defaults.policy.enforcement import Violation, violations
-from guard_defaults.policy.normalized import NormalizedAnnotations, has, is_active, normalize
+from guard_defaults.policy.normalized import NormalizedAnnotations, is_active, normalize
 from guard_defaults.policy.policies import Resolution
-from guard_defaults.policy.record import Entry, FromPolicy, Source
+from guard_defaults.policy.record import Entry, FromAnnotation, FromPolicy, Source
 
 MAX_ANNOTATION_BYTES = 256 * 1024
 """Kubernetes' limit on the annotations of one object, keys and values together."""
+_MAX_MISTAKES = 64
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,39 +53,41 @@ def decide(resolution: Resolution, users: PodTemplate) -> Decision:
     """Decide a deploy. `users` has only the annotations that the user wrote, and none of ours."""
     normalized = normalize(users.annotations)
     expansion = shorthand.expand(users.annotations, normalized)
-    warnings = at_most(chain(expansion.warnings, _ineffective_activations(normalized)))
 
-    # A key takes the user's annotation first, then the user's shorthand, then the policy's value.
+    # A key takes the user's annotation first, then the user's shorthand, then the policy's value,
+    # and last the one that the workload keeps from a policy which is invalid or inactive.
     added = {key: entry for key, entry in expansion.options.items() if key not in normalized}
+    own = normalized | {key: {key: entry.value} for key, entry in added.items()}
     for key, policy in resolution.winners.items():
-        if key not in normalized and key not in added:
+        if key not in own:
             added[key] = Entry(policy.annotations[key], FromPolicy(policy.name))
+    kept = {key: by for key, by in resolution.kept.items() if key not in own and key not in added}
+    added |= kept
     normalized |= {key: {key: entry.value} for key, entry in added.items()}
 
-    activations = _activations_in_effect(resolution, expansion, normalized)
+    activations = _activations_in_effect(resolution, expansion, kept, normalized)
     for key, value in qpoptions.required_by(activations).items():
-        if key not in normalized:
+        if key not in own:
             added[key] = Entry(value, next(iter(activations.values())))
             normalized[key] = {key: value}
 
     values = {**users.annotations, **{key: entry.value for key, entry in added.items()}}
     broken = [
-        _in_users_terms(violation, added, users.annotations)
-        for violation in violations(resolution, PodTemplate(values, users.has_token))
+        in_users_terms(violation, added, users.annotations)
+        for violation in violations(resolution, users._replace(annotations=values))
         # `found` is None for a missing annotation. The only one that can still be missing is pod
         # info, when the user disabled an enforced extension. That is refused already, and fixing
         # it brings pod info, so it needs no message of its own.
         if violation.found
     ]
     refused_keys = {violation.key for violation in broken}
+    errors, warnings = _check_own_values(resolution, expansion, own, users, refused_keys)
     if activations and values[POD_INFO].lower() != "enabled" and POD_INFO not in refused_keys:
         warning = f'{POD_INFO} is not "enabled", so extensions may not see their options'
         warnings.append(resolution.with_contact(next(iter(activations)), warning))
-    if GUARD_ACTIVATE in activations and not users.has_token and TOKEN not in refused_keys:
-        warning = f"{TOKEN}: false stops Guard from starting, so the pod serves unguarded"
-        warnings.append(resolution.with_contact(GUARD_ACTIVATE, warning))
+    if not users.has_token and is_active(normalized, GUARD_ACTIVATE) and TOKEN not in refused_keys:
+        warnings.append(resolution.with_contact(GUARD_ACTIVATE, _token_warning(users)))
 
-    errors = expansion.errors
     annotations = {**values, RECORD: record.write(added)} if added else values
     if added and (size := size_of(annotations)) > MAX_ANNOTATION_BYTES:
         # The API server does not check a template's size, but would refuse the Revision made of it.
@@ -99,7 +101,10 @@ def decide(resolution: Resolution, users: PodTemplate) -> Decision:
 
 
 def _activations_in_effect(
-    resolution: Resolution, expansion: shorthand.Expansion, normalized: NormalizedAnnotations
+    resolution: Resolution,
+    expansion: shorthand.Expansion,
+    kept: record.Record,
+    normalized: NormalizedAnnotations,
 ) -> dict[str, Source]:
     """The `-activate` keys that a policy or a shorthand enables, unless the user disabled them."""
     sources: dict[str, Source] = {
@@ -108,70 +113,49 @@ def _activations_in_effect(
     from_shorthand = expansion.options.get(GUARD_ACTIVATE)
     if from_shorthand and from_shorthand.value == qpoptions.ENABLE:
         sources.setdefault(GUARD_ACTIVATE, from_shorthand.source)
+    sources |= {key: by.source for key, by in kept.items() if qpoptions.extension_activated_by(key)}
     return {key: source for key, source in sources.items() if is_active(normalized, key)}
 
 
-def audit_warnings(resolution: Resolution, users: PodTemplate, decision: Decision) -> Iterator[str]:
-    """A warning for each thing that an Audit policy would do to this deploy under Enforce."""
-    for policy in resolution.audits:
-        if_enforced = decide(resolution.trials[policy.name], users)
-        prefix = f'GuardDefaults "{policy.name}" (Audit) would'
-        for violation in if_enforced.violations:
-            if violation.policy == policy.name:
-                yield policy.with_contact(f"{prefix} refuse this: it asks for {violation.detail}")
-        for key, (value, source) in if_enforced.added.items():
-            if source == policy.name and not has(decision.normalized, key, value):
-                yield policy.with_contact(f"{prefix} set {key}: {quoted(value)}")
+def _check_own_values(
+    resolution: Resolution,
+    expansion: shorthand.Expansion,
+    own: NormalizedAnnotations,
+    users: PodTemplate,
+    refused_keys: set[str],
+) -> tuple[list[str], list[str]]:
+    """The errors and the warnings for the user's values, with their shorthands written out.
 
-
-def lost_extension_warnings(
-    resolution: Resolution, users: PodTemplate, decision: Decision, before: Annotations
-) -> Iterator[str]:
-    """A warning for each extension that this deploy switches off only because of an exemption.
-
-    `before` holds the annotations of the stored template.
+    A value that cannot work is an error only for an extension that a policy or a shorthand gives a
+    value. Any other is none of our business.
     """
-    exemption = resolution.hidden_by
-    if exemption is None:
-        return
-    unexempted = resolution.without_exemptions
-    stored, if_unexempted = normalize(before), decide(unexempted, users).normalized
-    for key, policy in unexempted.activations.items():
-        if _runs(stored, key) and _runs(if_unexempted, key) and not _runs(decision.normalized, key):
-            extension = "Guard" if key == GUARD_ACTIVATE else f"extension {policy.activations[key]}"
-            yield exemption.with_contact(
-                f'this deploy switches {extension} off: exemption "{exemption.name}" hides '
-                f'GuardDefaults "{policy.name}"; to keep it on, have an admin set '
-                "keepDefaults: true on the exemption"
-            )
-
-
-def _runs(annotations: NormalizedAnnotations, activation: str) -> bool:
-    """Whether an extension is switched on, and has all that must come with that."""
-    required = qpoptions.required_by([activation]).items()
-    return is_active(annotations, activation) and all(has(annotations, *pair) for pair in required)
-
-
-def _ineffective_activations(normalized: NormalizedAnnotations) -> Iterator[str]:
-    """A warning for each value like `guard-activate: "true"`, which extensions silently ignore."""
-    for key, spellings in normalized.items():
-        if qpoptions.extension_activated_by(key) is None:
+    errors, warnings = list(expansion.errors), list(expansion.warnings)
+    for key, spelling, problem, is_harmless in islice(own_values.mistakes(own), _MAX_MISTAKES):
+        if key in refused_keys:
             continue
-        for spelling, value in spellings.items():
-            if qpoptions.as_read(value) not in (qpoptions.ENABLE, qpoptions.DISABLE):
-                extension = "Guard" if key == GUARD_ACTIVATE else "the extension"
-                yield (
-                    f"{quoted(spelling)}: {quoted(value)} does not activate {extension}; "
-                    'use "enable" or "disable"'
-                )
+        written = spelling if spelling in users.annotations else expansion.options[key].source
+        message = f"{quoted(written)}: {quoted(users.annotations[written])} {problem}"
+        given = chain(resolution.winners, resolution.kept, expansion.options)
+        is_ours = qpoptions.extension_of(key) in map(qpoptions.extension_of, given)
+        (errors if is_ours and not is_harmless else warnings).append(message)
+    return errors, at_most(warnings)
 
 
-def _in_users_terms(violation: Violation, added: record.Record, users: Annotations) -> Violation:
+def _token_warning(pod: PodTemplate) -> str:
+    if not pod.withheld_by:
+        return f"{TOKEN}: false stops Guard from starting, so the pod serves unguarded"
+    return (
+        f"ServiceAccount {quoted(pod.withheld_by)} has {TOKEN}: false, so Guard cannot start and "
+        "the pod serves unguarded; change that, or name another ServiceAccount"
+    )
+
+
+def in_users_terms(violation: Violation, added: record.Record, users: Annotations) -> Violation:
     """Blame the shorthand that the user wrote, and not the option that we made of it."""
-    if violation.key not in added:
+    entry = added.get(violation.key)
+    if entry is None or not isinstance(entry.source, FromAnnotation):
         return violation
-    shorthand_key = added[violation.key].source
-    return violation._replace(found=(shorthand_key, users[shorthand_key]))
+    return violation._replace(found=(entry.source, users[entry.source]))
 
 
 def size_of(annotations: Annotations) -> int:

@@ -5,7 +5,7 @@ forging it gains nothing.
 
 An *extension* is a plug-in of Knative's queue-proxy, such as Security-Guard ("Guard"). It ignores
 letter case in its annotations' keys, so a user can write one key in several *spellings*. A policy
-is *strict* if it has `spec.strict`.
+is *strict* unless it has `strict: false`.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from guard_defaults.policy.normalized import differing, normalize
 from guard_defaults.policy.policies import Policy, Resolution
 
 _LONGEST_QUOTE = 200
-_LONGEST_LIST = 8 * 1024
+_ACCOUNT = "serviceAccountName"
 
 
 class Violation(NamedTuple):
@@ -40,7 +40,7 @@ class Violation(NamedTuple):
     def problem(self) -> str:
         """What is asked and what was found. It completes 'GuardDefaults "x" enforces ...'."""
         if self.key == TOKEN:
-            return f"Guard, which cannot start with {TOKEN}: false"
+            return f"Guard, which cannot start with {self._token_setting}"
         if self.found is None:
             return f"{self.key}: {_quote(self.wanted)}, but it is missing"
         spelling, value = self.found
@@ -58,13 +58,23 @@ class Violation(NamedTuple):
     def in_revision(self) -> str:
         """What is wrong with an existing Revision. It completes "Revision x, which ..."."""
         if self.key == TOKEN:
-            return f"has {TOKEN}: false, so that Guard cannot start"
+            return f"has {self._token_setting}, so that Guard cannot start"
         if self.found is None:
             return f"lacks {self.key}: {_quote(self.wanted)}"
         spelling, value = self.found
         if self.wanted is None:
             return f"has {_quote(spelling)}, an option that no policy sets"
         return f"has {self.key}: {_quote(value)} in place of {_quote(self.wanted)}"
+
+    @property
+    def _account(self) -> str | None:
+        """The ServiceAccount that withholds the token, unless the pod itself declines it."""
+        return self.found[1] if self.found and self.found[0] == _ACCOUNT else None
+
+    @property
+    def _token_setting(self) -> str:
+        where = f" on ServiceAccount {_quote(self._account)}" if self._account else ""
+        return f"{TOKEN}: false{where}"
 
     def refusal(self, gets_defaults: bool = True) -> str:
         remedy = self._remedy(gets_defaults)
@@ -75,7 +85,7 @@ class Violation(NamedTuple):
 
     def _remedy(self, gets_defaults: bool) -> str:
         if self.key == TOKEN:
-            return "remove that field"
+            return "change that or name another account" if self._account else "remove that field"
         if self.wanted is None:
             return "remove it"
         if self.found is None:
@@ -108,7 +118,8 @@ def violations(resolution: Resolution, pod: PodTemplate) -> list[Violation]:
         for wrong in differing(annotations, key, value):
             result.append(Violation(policy, key, value, wrong))
     if GUARD_ACTIVATE in activations and not pod.has_token:
-        result.append(Violation(activations[GUARD_ACTIVATE], TOKEN, "true", (TOKEN, "false")))
+        found = (_ACCOUNT, pod.withheld_by) if pod.withheld_by else (TOKEN, "false")
+        result.append(Violation(activations[GUARD_ACTIVATE], TOKEN, "true", found))
     if not resolution.closed_extensions:
         return result
 
@@ -116,7 +127,9 @@ def violations(resolution: Resolution, pod: PodTemplate) -> list[Violation]:
     for key, spellings in annotations.items():
         strict = resolution.closed_extensions.get(extension_configured_by(key) or "")
         if strict and key not in resolution.winners:
-            result += (Violation(strict, key, None, own) for own in spellings.items())
+            kept = resolution.kept.get(key)
+            own = (pair for pair in spellings.items() if not kept or pair != (key, kept.value))
+            result += (Violation(strict, key, None, pair) for pair in own)
     return result
 
 
@@ -133,17 +146,11 @@ def new_violations(
     ]
 
 
-class WhyMissing(NamedTuple):
-    """Why the mutating webhook did not add an enforced annotation, and what the user can do."""
+def refusals_for(violations: Sequence[Violation], why_missing: str) -> list[str]:
+    """The messages of the validating step, after which no missing annotation can be added.
 
-    cause: str
-    remedy: str
-    adding_helps: bool = False
-    """Whether the user can also add the annotations by hand, and have them stay."""
-
-
-def refusals_for(violations: Sequence[Violation], why_missing: WhyMissing) -> list[str]:
-    """The messages of the validating step, after which no missing annotation can be added."""
+    `why_missing` says why the mutating step did not add one, and what the user can do.
+    """
     wrong = [violation for violation in violations if violation.found]
     missing = [violation for violation in violations if not violation.found]
     messages = at_most(violation.refusal(gets_defaults=False) for violation in wrong)
@@ -152,13 +159,5 @@ def refusals_for(violations: Sequence[Violation], why_missing: WhyMissing) -> li
 
     first = missing[0]
     others = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
-    message = (
-        f'GuardDefaults "{first.policy}" enforces {first.problem}{others}: {why_missing.cause}; '
-        f"{why_missing.remedy}"
-    )
-    # The list is a promise that adding it gets the write admitted. So it is given whole or not at
-    # all, and only if nothing else is wrong.
-    listing = ", ".join(f"{v.key}: {quoted(v.wanted or '', _LONGEST_LIST)}" for v in missing)
-    if why_missing.adding_helps and not wrong and len(listing) <= _LONGEST_LIST:
-        message += f"; or add these annotations: {listing}"
+    message = f'GuardDefaults "{first.policy}" enforces {first.problem}{others}: {why_missing}'
     return [*messages, first.by.with_contact(message)]

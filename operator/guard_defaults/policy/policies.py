@@ -1,24 +1,28 @@
 """The policies in force, and which of them wins each annotation for a workload.
 
-An *exemption* is a policy in Exempt mode. A *plain* one hides the policies of its own priority or
-lower. One with `keepDefaults` only *relaxes* them: they go on adding defaults, and refuse nothing.
+An *exemption* is a policy in Exempt mode. It *relaxes* the policies of its own priority or lower:
+they go on adding defaults, and refuse nothing. With `keepDefaults: false` it *hides* them.
+
+A policy is *dormant* if it would set values, but is invalid or inactive.
 
 An *extension* is a plug-in of Knative's queue-proxy, and an *activation* is the annotation that
 switches one on. Each needs the *pod info* annotation too, or it cannot read its options. A policy
-is *strict* if it has `spec.strict`.
+is *strict* if it is in Enforce or Audit mode, and does not have `strict: false`.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, lru_cache
-from typing import Self
+from typing import NamedTuple, Self
 
-from guard_defaults import knative
 from guard_defaults.api import qpoptions
 from guard_defaults.api.models import Mode, Spec
-from guard_defaults.api.names import NAMESPACE_NAME, Object
+from guard_defaults.api.names import NAMESPACE_NAME
 from guard_defaults.api.text import printable
+from guard_defaults.policy.normalized import same_value
+from guard_defaults.policy.record import Record
 from guard_defaults.policy.selectors import OTHER, Labels, Selector, Term
 
 _CACHED_MATCHES = 4096
@@ -60,11 +64,11 @@ class Policy:
             objects=Selector.of(spec.object_selector),
             annotations=spec.annotations(),
             workloads=frozenset(spec.workloads or ()),
-            strict=bool(spec.strict),
+            strict=spec.mode in ("Enforce", "Audit") and spec.strict is not False,
             expires=datetime.fromisoformat(spec.expires) if spec.expires else None,
             contact=spec.contact or "",
             reason=spec.reason or "",
-            keep_defaults=bool(spec.keep_defaults),
+            keep_defaults=spec.mode == "Exempt" and spec.keep_defaults is not False,
         )
 
     def has_expired(self, now: datetime) -> bool:
@@ -122,14 +126,23 @@ class Policy:
         return replace(self, mode="Default", strict=False) if self.mode == "Enforce" else self
 
 
+class Dormant(NamedTuple):
+    """A dormant policy. It gives nothing, but what it gave stays, so no slip takes Guard off."""
+
+    name: str
+    priority: int
+
+
 class Resolution:
     """What the policies that select one workload ask of it, once priorities are applied."""
 
-    def __init__(self, matched: Iterable[Policy]) -> None:
+    def __init__(
+        self, matched: Iterable[Policy], dormant: Iterable[Dormant] = (), kept: Record | None = None
+    ) -> None:
         self.matched = tuple(sorted(matched, key=lambda policy: policy.rank))
         """Every policy that selects the workload, as written, the strongest first."""
         self.hidden_by: Policy | None = None
-        """The strongest plain exemption. It hides every policy that ranks below it."""
+        """The strongest exemption with `keepDefaults: false`. It hides all that rank below it."""
         self.relaxed_by: Policy | None = None
         """The strongest exemption that keeps defaults. Below it, Enforce acts as Default."""
         self.audits: list[Policy] = []
@@ -148,6 +161,11 @@ class Resolution:
                 self._add(policy.as_default if self.relaxed_by else policy)
             elif not self.relaxed_by:
                 self.audits.append(policy)
+        hidden_up_to = self.hidden_by.priority if self.hidden_by else -math.inf
+        self.dormant = [policy for policy in dormant if policy.priority > hidden_up_to]
+        """The dormant policies that no exemption hides."""
+        self.kept: Record = kept or {}
+        """The values that the workload keeps from those: see `keeping`."""
         self.enforced = {key: by for key, by in self.winners.items() if by.mode == "Enforce"}
         """The part of `winners` that allows no other value."""
         # The pod info annotation is attributed to the policy of the first activation. The union
@@ -161,8 +179,18 @@ class Resolution:
         """Give the policy each of its keys that no stronger one has won."""
         if policy.strict:
             self.strict.append(policy)
-        for key in policy.annotations:
-            self.winners.setdefault(key, policy)
+        for key, value in policy.annotations.items():
+            winner = self.winners.setdefault(key, policy)
+            # A Default policy that merely repeats an enforced value does not hand it to the teams.
+            outranks_enforce = (winner.mode, policy.mode) == ("Default", "Enforce")
+            if outranks_enforce and same_value(key, winner.annotations[key], value):
+                self.winners[key] = policy
+
+    def keeping(self, ours: Record) -> "Resolution":
+        """The same for a workload with these values of ours, which keeps dormant policies'."""
+        names = {policy.name for policy in self.dormant}
+        kept = {key: entry for key, entry in ours.items() if entry.source in names}
+        return self if kept == self.kept else Resolution(self.matched, self.dormant, kept)
 
     def exemption_from(self, policy: Policy) -> Policy | None:
         """The exemption that hides or relaxes this one of the `matched` policies, if any does."""
@@ -173,12 +201,12 @@ class Resolution:
 
     @cached_property
     def exemption(self) -> Policy | None:
-        """The one exemption to show in reports: the plain one if it hides a policy, else any."""
-        plain = self.hidden_by
+        """The one exemption to show in reports: one that hides a policy, or else any."""
+        hiding = self.hidden_by
         others = (policy for policy in self.matched if policy.mode != "Exempt")
-        if plain and any(self.exemption_from(policy) is plain for policy in others):
-            return plain
-        return self.relaxed_by or plain
+        if hiding and any(self.exemption_from(policy) is hiding for policy in others):
+            return hiding
+        return self.relaxed_by or hiding
 
     @cached_property
     def without_exemptions(self) -> "Resolution":
@@ -210,7 +238,9 @@ class Resolution:
         """For each Audit policy, the resolution there would be if it alone moved to Enforce."""
         others = [policy for policy in self.matched if policy.mode != "Audit"]
         return {
-            audit.name: Resolution([*others, replace(audit, mode="Enforce")])
+            audit.name: Resolution(
+                [*others, replace(audit, mode="Enforce")], self.dormant, self.kept
+            )
             for audit in self.audits
         }
 
@@ -221,14 +251,13 @@ NO_POLICIES = Resolution([])
 class PolicySet:
     """The valid, active policies of a cluster, with a cache of what they ask of workloads."""
 
-    def __init__(self, policies: Iterable[Policy]) -> None:
+    def __init__(self, policies: Iterable[Policy], dormant: Iterable[Dormant] = ()) -> None:
+        self.dormant = tuple(sorted(dormant))
         self.policies = tuple(sorted(policies, key=lambda policy: policy.rank))
         self.namespace_keys = _values_by_key(policy.namespaces for policy in self.policies)
         """Each label key that a namespace selector reads, with the values that it names."""
         self.object_keys = _values_by_key(policy.objects for policy in self.policies)
         self._object_keys_and_name = _values_by_key(p.named_objects for p in self.policies)
-        self.enforces = any(policy.mode == "Enforce" for policy in self.policies)
-        self.writes = any(policy.writes for policy in self.policies)
         # The first cache makes a review cost the same however many policies there are. The second
         # lets all workloads that the same policies select share one Resolution.
         self._resolution_for_labels = lru_cache(_CACHED_MATCHES)(self._match)
@@ -239,10 +268,10 @@ class PolicySet:
         """Whether any policy selects namespaces by more than their names."""
         return not self.namespace_keys.keys() <= {NAMESPACE_NAME}
 
-    def traffic_enforcer_in(self, namespace_labels: Labels) -> Policy | None:
-        """The strongest strict Enforce policy that may select a workload of this namespace."""
-        strict = (policy for policy in self.policies if policy.strict and policy.mode == "Enforce")
-        return next((p for p in strict if p.named_namespaces.matches(namespace_labels)), None)
+    def strict_in(self, namespace_labels: Labels) -> list[Policy]:
+        """The strict policies that may select a workload of this namespace, the strongest first."""
+        strict = (policy for policy in self.policies if policy.strict)
+        return [policy for policy in strict if policy.named_namespaces.matches(namespace_labels)]
 
     def resolve(
         self, namespace_labels: Labels, object_labels: Labels, name: str = ""
@@ -256,28 +285,6 @@ class PolicySet:
             _cache_key(object_labels, self._object_keys_and_name),
         )
 
-    async def resolve_object(
-        self,
-        namespace_labels: Labels,
-        obj: Object,
-        stored: Object | None,
-        find_configuration: Callable[[str], Awaitable[Object | None]],
-    ) -> Resolution:
-        """What the policies ask of a Service, Configuration or Revision that is being written.
-
-        A Revision is selected by its Configuration's name and labels, or by its own labels if it
-        has no Configuration. `find_configuration` is called only if the labels matter.
-        """
-        if obj.get("kind") != "Revision":
-            name = knative.workload_name(obj)
-            return self.resolve(namespace_labels, knative.labels_of(obj), name)
-        # The stored Revision counts. Otherwise one write could take off both an enforced annotation
-        # and the label by which the policy selects the Revision.
-        revision = stored or obj
-        name = knative.workload_name(revision)
-        configuration = await find_configuration(name) if name and self.object_keys else None
-        return self.resolve(namespace_labels, knative.labels_of(configuration or revision), name)
-
     def _match(self, namespace_pairs: _LabelPairs, object_pairs: _LabelPairs) -> Resolution:
         namespace, labels = dict(namespace_pairs), dict(object_pairs)
         matched = tuple(
@@ -285,7 +292,7 @@ class PolicySet:
             for policy in self.policies
             if policy.namespaces.matches(namespace) and policy.named_objects.matches(labels)
         )
-        return self._resolution_of(matched)
+        return self._resolution_of(matched, self.dormant)
 
 
 def _values_by_key(selectors: Iterable[Selector]) -> dict[str, set[str]]:

@@ -1,4 +1,4 @@
-"""The record: an annotation on a template that lists the values which we added, and their sources.
+"""The record: an annotation that lists the values which we added to a template or a Revision.
 
 With it, a later write can update or withdraw our values and leave the user's alone. It looks like
 `{"by": {"POLICY": {"KEY": "VALUE"}}, "v": 1}`, and is a stored format: see docs/formats.md.

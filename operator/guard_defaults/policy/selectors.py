@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from guard_defaults.api.models import LabelSelector, Operator
+from guard_defaults.api.models import LabelSelector, SelectorOperator
 from guard_defaults.api.names import Object
 
 Labels = Mapping[str, str]
@@ -17,7 +17,7 @@ class Term(NamedTuple):
     """One requirement on one label: an entry of `matchExpressions` or of `matchLabels`."""
 
     key: str
-    operator: Operator
+    operator: SelectorOperator
     values: frozenset[str]
 
     @classmethod

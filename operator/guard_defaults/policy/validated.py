@@ -7,10 +7,10 @@ from typing import Self
 
 from guard_defaults.api.models import Spec
 from guard_defaults.api.names import Object
-from guard_defaults.api.unstructured import identity_of
+from guard_defaults.api.unstructured import get, identity_of
 from guard_defaults.api.validation import ValidationResult, validate
 from guard_defaults.policy import requirements
-from guard_defaults.policy.policies import Policy
+from guard_defaults.policy.policies import Dormant, Policy, PolicySet
 from guard_defaults.policy.requirements import GroupVersion, Served
 
 
@@ -27,25 +27,36 @@ class ValidatedPolicy:
     """None if the spec is invalid."""
     required_versions: Set[GroupVersion]
     """The API versions that `requiredAPIs` names, which must be discovered to judge it."""
+    if_dormant: Dormant | None
+    """What is left of it while it is not in force. None if its mode sets no values."""
 
     @classmethod
     def of(cls, obj: Object) -> Self:
         """Validate a stored GuardDefaults."""
-        return cls._build(obj["metadata"]["name"], identity_of(obj), validate(obj.get("spec")))
+        name, spec = obj["metadata"]["name"], obj.get("spec")
+        if_dormant = _if_dormant(name, get(spec, "mode"), get(spec, "priority"))
+        return cls._build(name, identity_of(obj), validate(spec), if_dormant)
 
     @classmethod
     def of_spec(cls, name: str, spec: Spec) -> Self:
         """A policy from a file, whose spec is known to be valid."""
-        return cls._build(name, (None, None), ValidationResult(spec, [], []))
+        if_dormant = _if_dormant(name, spec.mode, spec.priority)
+        return cls._build(name, (None, None), ValidationResult(spec, [], []), if_dormant)
 
     @classmethod
     def _build(
-        cls, name: str, identity: tuple[str | None, int | None], result: ValidationResult
+        cls,
+        name: str,
+        identity: tuple[str | None, int | None],
+        result: ValidationResult,
+        if_dormant: Dormant | None,
     ) -> Self:
         if result.spec is None:
-            return cls(name, identity, result, None, set())
+            return cls(name, identity, result, None, set(), if_dormant)
         required_versions = requirements.group_versions(result.spec)
-        return cls(name, identity, result, Policy.of(name, result.spec), required_versions)
+        return cls(
+            name, identity, result, Policy.of(name, result.spec), required_versions, if_dormant
+        )
 
     def has_expired(self, now: datetime | None = None) -> bool:
         """`now` is the API server's time where that is known. By default it is this machine's."""
@@ -67,6 +78,23 @@ class ValidatedPolicy:
         if served is not None and (unmet := self.unmet(served)):
             return f"is inactive until the cluster serves {' and '.join(unmet)}"
         return None
+
+
+def _if_dormant(name: str, mode: object, priority: object) -> Dormant | None:
+    """The two fields are as they are stored, and may be what makes the spec invalid."""
+    if mode in ("Audit", "Exempt"):
+        return None
+    return Dormant(name, priority if isinstance(priority, int) else 0)
+
+
+def policy_set(
+    policies: Iterable[ValidatedPolicy], served: Served | None, now: datetime | None = None
+) -> PolicySet:
+    """The policies that decide, with the dormant ones."""
+    policies = list(policies)
+    others = (each for each in policies if each.why_not_in_force(served, now))
+    dormant = [each.if_dormant for each in others if each.if_dormant]
+    return PolicySet(in_force(policies, served, now), dormant)
 
 
 def in_force(

@@ -4,6 +4,7 @@
     match_conditions       which writes each entry is called for, with `match_rules`
     webhook_reconciler     keeps both configurations so
     webhook_configuration  writes one of them
+    paths                  the URL paths that only the API server may know
     platforms              the namespace exclusions that a platform adds, which are kept
     probe                  proves that the API server calls them
 

@@ -19,6 +19,9 @@ MAX_WATCHED_KEYS = 64
 _TEMPLATE = "?spec.?template"
 _TEMPLATE_ANNOTATIONS = f"{_TEMPLATE}.?metadata.?annotations"
 _ANNOTATIONS = "?metadata.?annotations"
+_REVISION_NAME = f"{_TEMPLATE}.?metadata.?name"
+_NAMES_ITS_TARGET = "has(target.revisionName) || has(target.configurationName)"
+_OPTIONS = literal(r"(?i)^(qpoption|guard)\.knative\.dev/")
 # Extensions lower-case their keys by Go's rules, which turn a few letters from outside ASCII into
 # plain ones. So any key with such a letter counts as well.
 _KEYS_THAT_WE_READ = r"(?i)^(qpoption|guard|guard\.security|features)\.knative\.dev/|[^ -~]"
@@ -53,13 +56,40 @@ MAY_DEPLOY = _create_or_update_where(_changed(_TEMPLATE), _sets_annotation(names
 SPEC_CHANGED = _create_or_update_where(_changed("?spec"))
 """A create, or any change of `spec`."""
 
-TRAFFIC_MOVED = _create_or_update_where(
-    _changed("?spec.?traffic"), _changed(f"{_TEMPLATE}.?metadata.?name")
+MAY_PROMOTE = any_of(
+    [
+        f"{IS_CREATE} && object.?spec.?traffic.orValue([]).exists(target, {_NAMES_ITS_TARGET})",
+        f"{IS_CREATE} && object.{_REVISION_NAME}.hasValue()",
+        f"oldObject != null && ({_changed('?spec.?traffic')} || {_changed(_REVISION_NAME)})",
+    ]
 )
-"""A create, or a change of the traffic targets or of the Revision's name in the template."""
+"""The write may send traffic to a Revision that exists: by a target, or by the template's name."""
+
+SETS_KNATIVE_ROLLOUT = _sets_annotation(names.KNATIVE_ROLLOUT)
+"""The write sets or changes Knative's own note of a gradual rollout."""
+
+MISPLACES_OPTION = all_of(
+    ["request.operation == 'UPDATE'", _changes_keys(_ANNOTATIONS, f"key.matches({_OPTIONS})")]
+)
+"""An update changes a qpoption or a shorthand on the object's own metadata, where none belongs."""
 
 ANNOTATIONS_CHANGED = _create_or_update_where(_changed(_ANNOTATIONS))
 """A create, or a change of the object's own annotations."""
+
+KNATIVE_LABELS_CHANGED = all_of(
+    [
+        "request.operation == 'UPDATE'",
+        _changes_keys("?metadata.?labels", f"key.startsWith('{names.SERVING}/')"),
+    ]
+)
+"""An update changes one of the object's labels under `serving.knative.dev/`."""
+
+BY_ROLLOUT = (
+    f"request.?options.?fieldManager.orValue('') == {literal(names.ROLLOUT_MANAGER)} && "
+    f"authorizer.group({literal(names.GROUP)}).resource({literal(names.PLURAL)})"
+    ".check('update').allowed()"
+)
+"""The write comes from `guard-defaults rollout`, run by someone who could change the policy too."""
 
 PROBE_DRY_RUN = f"request.?dryRun.orValue(false) && request.name == {literal(names.LEASE)}"
 """A dry run on the operator's Lease, by which the leader tests the webhooks."""
@@ -110,6 +140,11 @@ def fix_to_settled_template(enforced: Collection[str], policy_keys: Collection[s
             negated(any_of(changes)),
         ]
     )
+
+
+def settled_revision(enforced: Collection[str]) -> str:
+    """A Revision that has brought its values along from its template."""
+    return _is_settled(f"object.{_ANNOTATIONS}", enforced)
 
 
 def _is_settled(annotations: str, enforced: Collection[str]) -> str:

@@ -21,8 +21,8 @@ from guard_defaults.controller.registration.webhook_reconciler import (
     WebhookReconciler,
 )
 
-PROBE_INTERVAL_SECONDS = 5
-PROOF_LIFETIME_SECONDS = 30
+PROBE_INTERVAL_SECONDS = 15
+PROOF_LIFETIME_SECONDS = 45
 """How long a result counts with no new one. It outlasts an API server's restart."""
 
 # A failure is retried for this long before it is reported. One replica's restart, or a
@@ -41,7 +41,7 @@ class _Conclusion(NamedTuple):
 
 
 class WebhookProbe:
-    """Sends the dry run after each change of the configurations, and every few seconds."""
+    """Sends the dry run after each change of the configurations, and four times a minute."""
 
     def __init__(
         self, context: ControllerContext, webhooks: WebhookReconciler, clock: Clock = time.monotonic

@@ -10,7 +10,7 @@ from guard_defaults.cluster.loops import Trigger, reconcile_loop
 from guard_defaults.connection.client import ApiError
 from guard_defaults.controller import metrics
 from guard_defaults.controller.context import ControllerContext
-from guard_defaults.controller.registration import platforms
+from guard_defaults.controller.registration import paths, platforms
 from guard_defaults.controller.registration.webhook_configuration import WebhookConfiguration
 from guard_defaults.controller.registration.webhooks import Builder, WebhookInputs
 
@@ -53,12 +53,13 @@ class WebhookReconciler:
         return WebhookInputs.of(
             self._context.policy_cache.snapshot.policies,
             self._context.certificate_watcher.bundle,
+            paths.token_of(self._context.secret.only),
             self._context.reached,
         )
 
     async def run(self) -> NoReturn:
         triggers = self._context.triggers
-        await reconcile_loop("registering the webhooks", self._reconcile, *triggers, every=5)
+        await reconcile_loop("registering the webhooks", self._reconcile, *triggers, every=60)
 
     async def _reconcile(self) -> None:
         if not self._context.is_fresh():

@@ -39,17 +39,24 @@ _OPEN_TIMEOUT_SECONDS = 4
 MatchConditions = dict[str, str]
 """CEL expressions by name. The API server calls an entry only if all of them are true."""
 
+_REVISIONS = names.SERVING, "revisions"
+_NOT_A_CREATE = {"no-create": negated(match.IS_CREATE)}
+_NOT_BY_ROLLOUT = {"not-rollout": negated(match.BY_ROLLOUT)}
+
 
 @dataclass(frozen=True, kw_only=True)
 class WebhookInputs:
     """All that the configurations depend on, besides the options and the hooks."""
 
     ca_bundle: bytes
+    token: str
+    """The end of the paths that only the API server may know."""
     reached: bool
     """The API server has called a replica at least once. Before that, nothing fails closed."""
     sets_values: bool
-    """A Default or Enforce policy is active."""
+    """A Default or Enforce policy exists."""
     enforces: bool
+    enforces_strictly: bool
     checks_traffic: bool
     """An Enforce or Audit policy is strict."""
     enforced_activations: frozenset[str]
@@ -59,14 +66,17 @@ class WebhookInputs:
 
     @classmethod
     @lru_cache(1)  # Each policy's status asks, and the answer takes a pass over all policies.
-    def of(cls, policies: PolicySet, ca_bundle: bytes, reached: bool) -> Self:
+    def of(cls, policies: PolicySet, ca_bundle: bytes, token: str, reached: bool) -> Self:
         enforcing = [policy for policy in policies.policies if policy.mode == "Enforce"]
         keys = {key for policy in policies.policies for key in policy.annotations}
         return cls(
             ca_bundle=ca_bundle,
+            token=token,
             reached=reached,
-            sets_values=policies.writes,
+            sets_values=bool(policies.dormant)
+            or any(policy.writes for policy in policies.policies),
             enforces=bool(enforcing),
+            enforces_strictly=any(policy.strict for policy in enforcing),
             checks_traffic=any(policy.strict for policy in policies.policies),
             enforced_activations=frozenset(key for p in enforcing for key in p.activations),
             other_keys=frozenset(key for key in keys if not key.startswith(qpoptions.PREFIX)),
@@ -98,14 +108,22 @@ class Builder:
         return [*entries, self._probe_entry(path)], path
 
     def _mutating_entries(self) -> Iterator[Object]:
+        # It only draws a warning. It goes first for the same reason as the hooks' entries.
+        conditions = {"no-deploy": negated(match.MAY_DEPLOY), "misplaced": match.MISPLACES_OPTION}
+        yield self._open_entry("misplaced", _serving_rule(TEMPLATED), self._by_users | conditions)
         # With no value to set and no hook to run, there is nothing to protect by failing.
         has_work = self._inputs.sets_values or bool(self._template_hooks())
         yield from self._deploy_entries("defaults", self._closed if has_work else _OPEN)
+        yield from self._new_revision_entries()
 
     def _validating_entries(self) -> Iterator[Object]:
         if self._inputs.enforces:
             yield from self._deploy_entries("enforce", self._closed)
             yield self._revisions_entry()
+        if self._inputs.enforces_strictly:
+            conditions = self._by_users | {"knative-rollout": match.SETS_KNATIVE_ROLLOUT}
+            writes = _serving_rule(["routes", "services"])
+            yield self._entry(_closed_name("routing"), writes, conditions, self._closed)
         if self._inputs.checks_traffic:
             yield self._traffic_entry()
         yield self._policies_entry()
@@ -118,6 +136,19 @@ class Builder:
         conditions = self._by_users | {"may-deploy": match.MAY_DEPLOY}
         settled = all_of([is_fix, *for_no_hook])
         return self._pair(name, _serving_rule(TEMPLATED), conditions, settled, failure_policy)
+
+    def _new_revision_entries(self) -> Iterator[Object]:
+        """Knative's controller can create a Revision that has its values, with no replica too."""
+        is_settled = match.settled_revision(self._inputs.enforced_activations)
+        settled = all_of([self._by_controller, is_settled])
+        has_hook = any(_resource_of(hook) == _REVISIONS for hook in self._hooks)
+        failure_policy = self._closed if self._inputs.sets_values or has_hook else _OPEN
+        creates = rule(names.SERVING, ["v1"], ["revisions"], ["CREATE"])
+        # The path is not /mutate, at which a pod of an earlier release would admit a Revision
+        # unchanged.
+        client_config = self._client_config(f"/revision/{self._inputs.token}")
+        for entry in self._pair("revision-defaults", creates, {}, settled, failure_policy):
+            yield entry | {"clientConfig": client_config}
 
     def _pair(
         self,
@@ -138,15 +169,21 @@ class Builder:
         yield self._entry(_closed_name(name), writes, unsettled, failure_policy)
 
     def _revisions_entry(self) -> Object:
-        conditions = self._by_users | {"annotated": match.ANNOTATIONS_CHANGED}
+        conditions = self._by_users | {"checked": self._checked_revisions} | _NOT_BY_ROLLOUT
         writes = _serving_rule(["revisions"])
         return self._entry(_closed_name("revisions"), writes, conditions, self._closed)
 
+    @property
+    def _checked_revisions(self) -> str:
+        """The users' writes to Revisions that Enforce may refuse."""
+        labels = [match.KNATIVE_LABELS_CHANGED] if self._inputs.enforces_strictly else []
+        return any_of([match.ANNOTATIONS_CHANGED, *labels])
+
     def _traffic_entry(self) -> Object:
         """It fails open, so that a rollback works with no replica running."""
-        conditions = self._by_users | {"moves-traffic": match.TRAFFIC_MOVED}
+        conditions = self._by_users | {"moves-traffic": match.MAY_PROMOTE}
         entry = self._open_entry("traffic", _serving_rule([*TEMPLATED, "routes"]), conditions)
-        return entry | {"clientConfig": self._client_config("/traffic")}
+        return entry | {"clientConfig": self._client_config(f"/traffic/{self._inputs.token}")}
 
     def _policies_entry(self) -> Object:
         """It fails open, so that an admin can always repair a policy."""
@@ -168,6 +205,8 @@ class Builder:
                 yield self._hook_entry(f"{prefix}.{suffix}", hooks, conditions, failure_policy)
             if for_controller := [hook for hook in hooks if hook.controller_writes]:
                 conditions = {"by-knative": self._by_controller}
+                if (group, resource) == _REVISIONS and self._phase == "mutate":
+                    conditions |= _NOT_A_CREATE
                 yield self._hook_entry(f"controller.{suffix}", for_controller, conditions, _OPEN)
 
     def _unreviewed_writes(
@@ -185,9 +224,11 @@ class Builder:
             yield "others", {"no-deploy": negated(match.MAY_DEPLOY)}, _OPEN
         elif (group, resource) == (names.GROUP, names.PLURAL):
             yield "others", {"same-spec": negated(match.SPEC_CHANGED)} if validating else {}, _OPEN
-        elif (group, resource) == (names.SERVING, "revisions") and validating:
-            others = {"not-annotated": negated(match.ANNOTATIONS_CHANGED)}
-            yield "users", others if self._inputs.enforces else {}, self._closed
+        elif (group, resource) == _REVISIONS and validating:
+            others = {"not-checked": negated(self._checked_revisions)}
+            yield "users", (others if self._inputs.enforces else {}) | _NOT_BY_ROLLOUT, self._closed
+        elif (group, resource) == _REVISIONS:
+            yield "users", _NOT_A_CREATE | _NOT_BY_ROLLOUT, self._closed
         else:
             yield "users", {}, self._closed
 
@@ -219,9 +260,8 @@ class Builder:
 
     def _open_entry(self, name: str, writes: Object, conditions: MatchConditions) -> Object:
         """An entry that always fails open, and soon gives up on a replica that hangs."""
-        timeout = min(self._options.webhook_timeout, _OPEN_TIMEOUT_SECONDS)
         entry = self._entry(f"{name}.{names.GROUP}", writes, conditions, _OPEN)
-        return entry | {"timeoutSeconds": timeout}
+        return entry | {"timeoutSeconds": open_timeout(self._options)}
 
     def _entry(
         self, name: str, writes: Object, conditions: MatchConditions, failure_policy: str
@@ -250,6 +290,11 @@ class Builder:
             return config | {"url": options.webhook_url.rstrip("/") + path}
         service = {"namespace": options.namespace, "name": options.webhook_service}
         return config | {"service": service | {"port": options.webhook_service_port, "path": path}}
+
+
+def open_timeout(options: Options) -> int:
+    """The seconds for which the API server waits on an entry that always fails open."""
+    return min(options.webhook_timeout, _OPEN_TIMEOUT_SECONDS)
 
 
 def _closed_name(name: str) -> str:

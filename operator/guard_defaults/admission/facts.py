@@ -1,0 +1,106 @@
+"""What a review needs to know of the cluster, besides the request."""
+
+from collections.abc import AsyncIterator, Iterable
+
+from guard_defaults import knative
+from guard_defaults.api.names import NAMESPACE_NAME, RECORD, Object
+from guard_defaults.api.unstructured import get
+from guard_defaults.cluster.resources import CONFIGURATIONS, REVISIONS, SERVICES
+from guard_defaults.connection.resource import Resource
+from guard_defaults.policy import record
+from guard_defaults.policy.ownership import StoredTemplate
+from guard_defaults.policy.policies import NO_POLICIES, Policy, PolicySet, Resolution
+from guard_defaults.policy.selectors import Labels
+
+
+class Facts:
+    """The facts of an empty cluster. The operator and `preview` override what they know."""
+
+    @property
+    def policies(self) -> PolicySet:
+        return PolicySet([])
+
+    @property
+    def defaults_revisions(self) -> bool:
+        """Whether the API server sends us each new Revision, so that a template may stay bare."""
+        return True
+
+    async def namespace_labels(self, namespace: str) -> Labels | None:
+        """None for a namespace in which no policy applies."""
+        return {NAMESPACE_NAME: namespace}
+
+    async def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
+        return None
+
+    async def routes(self, namespace: str) -> AsyncIterator[Object]:
+        nothing: list[Object] = []
+        for route in nothing:
+            yield route
+
+    def is_tokenless(self, account: str) -> bool:
+        """Whether the ServiceAccount, given as namespace/name, withholds its token from pods."""
+        return False
+
+    def policy_warnings(self, policy: Policy) -> Iterable[str]:
+        """The warnings for a policy that is being applied which depend on the other policies."""
+        return ()
+
+
+async def select(facts: Facts, namespace: str, obj: Object) -> Resolution:
+    """What the policies in force ask of a Service, Configuration, Route or Revision.
+
+    A Revision is selected by its Configuration's name and labels, or by its own labels if it has no
+    Configuration.
+    """
+    policies = facts.policies
+    if not (policies.policies or policies.dormant):
+        return NO_POLICIES
+    namespace_labels = await facts.namespace_labels(namespace)
+    if namespace_labels is None:
+        return NO_POLICIES
+    name = knative.workload_name(obj)
+    if obj.get("kind") == "Revision" and name and policies.object_keys:
+        obj = await facts.find(CONFIGURATIONS, namespace, name) or obj
+    return policies.resolve(namespace_labels, knative.labels_of(obj), name)
+
+
+async def resolve(facts: Facts, namespace: str, obj: Object, stored: Object | None) -> Resolution:
+    """What the policies ask of an object that is being written, and what its workload keeps."""
+    if obj.get("kind") == "Revision" and stored:
+        # The stored Revision counts. Otherwise one write could take off both an enforced annotation
+        # and the label by which the policy selects the Revision.
+        return await select(facts, namespace, stored)
+    resolution = await select(facts, namespace, obj)
+    if not resolution.dormant:
+        return resolution
+    return resolution.keeping(await _given_before(facts, namespace, obj, stored))
+
+
+async def _given_before(
+    facts: Facts, namespace: str, obj: Object, stored: Object | None
+) -> record.Record:
+    """The values that we gave the workload: by its stored template, or else its latest Revision.
+
+    The record in the request plays no part, since its writer may have forged it.
+    """
+    if obj.get("kind") == "Revision":
+        # Nothing is withdrawn from a new Revision, so one that brings a record has all there is.
+        if record.read(knative.pod_template_of(obj).annotations.get(RECORD)):
+            return {}
+        workload = await facts.find(CONFIGURATIONS, namespace, knative.workload_name(obj))
+    elif stored is None:
+        return {}
+    elif record.read(knative.template_annotations(stored).get(RECORD)):
+        return StoredTemplate.of(stored).ours
+    else:
+        resource = SERVICES if obj.get("kind") == "Service" else CONFIGURATIONS
+        workload = await facts.find(resource, namespace, knative.workload_name(stored))
+        # Any pod can post a review. Only the API server knows the UID of another tenant's Service.
+        if get(workload, "metadata", "uid") != get(stored, "metadata", "uid"):
+            return {}
+    # The latest Revision may have been deleted, and be the one that Knative is making again.
+    for field in ("latestCreatedRevisionName", "latestReadyRevisionName"):
+        name = get(workload, "status", field)
+        if name and (revision := await facts.find(REVISIONS, namespace, name)):
+            return StoredTemplate.of(revision).ours
+    return {}
