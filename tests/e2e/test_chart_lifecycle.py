@@ -5,6 +5,7 @@ import re
 import pytest
 
 import guard_defaults
+from guard_defaults.api.unstructured import get
 from hack.chart import CHART, NAME, REPOSITORY, container
 from tests.support import chart_docs, guard_service
 from tests.support.api import Refused, attempt, ref
@@ -39,13 +40,11 @@ def bare(sandbox):
 
 @pytest.fixture
 def release(bare, helm):
+    # An earlier test may have deleted the namespace, which takes some seconds to go.
+    namespace = ref("Namespace", NAME)
+    eventually(lambda: not get(bare.api.find(namespace), "metadata", "deletionTimestamp"))
     with Release(bare, helm) as release:
         yield release
-
-
-def restore_namespace(sandbox):
-    eventually(lambda: not sandbox.api.find(ref("Namespace", NAME)))
-    sandbox.api.create(ref("Namespace", NAME))
 
 
 @pytest.mark.parametrize("helm", [4])
@@ -69,25 +68,46 @@ def test_an_install_guards_what_runs_and_remove_everything_undoes_it(bare, relea
         assert on_revision() is None
         assert values(bare.api.get(service("new", namespace))) == {}
     eventually(lambda: not any(map(bare.api.find, [*release.created, CRD])))
-    restore_namespace(bare)
 
 
-def test_an_uninstall_leaves_no_webhook_and_keeps_the_admins_policies(bare, namespace):
-    with Release(bare, helm=3) as release:
+def test_deploys_work_again_after_the_namespace_was_deleted_in_place_of_an_uninstall(bare):
+    with Release(bare, namespace="doomed") as release:
         release.install(*GUARD_ON)
-        assert bare.defaults() == {}, "an install that is not up yet blocks no deploy"
-        (pod,) = release.start_pods()
-        bare.set_policy("own", mode="Enforce", **ON)
-        stored = bare.api.create(service("hello", namespace))
-        assert values(stored) == GUARDED
-        assert all(map(bare.api.find, release.created))
+        release.start_pods()
+        bare.wait_for("cluster", "Ready", "True")
+        assert bare.defaults("doomed") == bare.defaults("kube-system") == {}
+    bare.kubectl("delete", "namespace", "doomed")
+    assert "not found" in bare.helm(4, "uninstall", NAME, "--namespace", "doomed").stderr
+    with pytest.raises(Refused):
+        bare.defaults()
 
-        chart_docs.follow(bare, "operations.md", "Uninstall", helm=3)
+    chart_docs.follow(bare, "operations.md", "If the namespace was deleted")
 
-        eventually(lambda: not any(map(bare.api.find, release.created)))
-        # It outlives its role, as a draining pod does, and has a go at a repair.
-        eventually(lambda: "registering the webhooks failed" in pod.process.log.read_text())
-        assert not any(map(bare.api.find, release.created))
+    eventually(lambda: not any(map(bare.api.find, CONFIGURATIONS)))
+    eventually(lambda: attempt(bare.defaults) == {})
+    assert not bare.api.find(ref("FlowSchema", NAME))
+    with Release(bare, namespace="again") as release:
+        release.install(*GUARD_ON, "--take-ownership", "--skip-crds")
+
+
+@pytest.mark.parametrize("helm", [3])
+def test_an_uninstall_leaves_no_webhook_and_keeps_the_admins_policies(
+    bare, release, helm, namespace
+):
+    release.install(*GUARD_ON)
+    assert bare.defaults() == {}, "an install that is not up yet blocks no deploy"
+    (pod,) = release.start_pods()
+    bare.set_policy("own", mode="Enforce", **ON)
+    stored = bare.api.create(service("hello", namespace))
+    assert values(stored) == GUARDED
+    assert all(map(bare.api.find, release.created))
+
+    chart_docs.follow(bare, "operations.md", "Uninstall", helm)
+
+    eventually(lambda: not any(map(bare.api.find, release.created)))
+    # It outlives its role, as a draining pod does, and has a go at a repair.
+    eventually(lambda: "registering the webhooks failed" in pod.process.log.read_text())
+    assert not any(map(bare.api.find, release.created))
     eventually(lambda: attempt(bare.defaults) == {})
     assert [each["metadata"]["name"] for each in bare.api.list("GuardDefaults")] == ["own"]
     assert bare.api.get(stored) == stored
@@ -123,9 +143,12 @@ def test_an_upgrade_that_forgets_the_values_fails_and_both_ways_out_work(bare, r
 
 
 @both_helms
-def test_no_policy_is_made_unasked_and_a_second_release_is_refused(bare, release, helm):
-    release.install()
-    assert bare.api.list("GuardDefaults") == []
+def test_the_policy_can_leave_the_release_and_a_second_release_is_refused(bare, release, helm):
+    release.install(*GUARD_ON)
+    bare.kubectl("annotate", "gd", "cluster", "helm.sh/resource-policy=keep")
+    stored = bare.api.get(policy())
+    release.upgrade()
+    assert bare.api.get(stored) == stored
 
     image = f"image.repository={REPOSITORY}"
     second = bare.helm(helm, "install", "other", CHART, "--namespace", "default", "--set", image)
@@ -133,38 +156,18 @@ def test_no_policy_is_made_unasked_and_a_second_release_is_refused(bare, release
     assert "exists and cannot be imported" in second.stderr
 
 
-def test_deploys_work_again_after_the_namespace_was_deleted_in_place_of_an_uninstall(bare):
-    with Release(bare, namespace="doomed") as release:
-        release.install(*GUARD_ON)
-        release.start_pods()
-        bare.wait_for("cluster", "Ready", "True")
-        assert bare.defaults("doomed") == bare.defaults("kube-system") == {}
-    bare.kubectl("delete", "namespace", "doomed")
-    assert "not found" in bare.helm(4, "uninstall", NAME, "--namespace", "doomed").stderr
-    with pytest.raises(Refused):
-        bare.defaults()
-
-    chart_docs.follow(bare, "operations.md", "If the namespace was deleted")
-
-    eventually(lambda: not any(map(bare.api.find, CONFIGURATIONS)))
-    eventually(lambda: attempt(bare.defaults) == {})
-    assert not bare.api.find(ref("FlowSchema", NAME))
-    with Release(bare) as release:
-        release.install(*GUARD_ON, "--take-ownership", "--skip-crds")
-
-
-def test_kubectl_alone_installs_and_uninstalls_with_no_pod_running(bare, tmp_path):
-    with Release(bare) as release:
-        install = chart_docs.commands("installation.md", "Install without Helm")
-        result = chart_docs.run(bare, install, checkout=release.checkout_for_kubectl(tmp_path))
-        assert result.stderr == "", "no warning, such as one of Pod Security"
-        image = container(bare.api.get(ref("Deployment", NAME, NAME)))["image"]
-        assert image == f"registry.example.com/team/guard-defaults:{guard_defaults.__version__}"
-        release.start_pods()
-        bare.wait_for("cluster", "Ready", "True")
-        assert GUARDED.items() <= bare.defaults().items()
+@pytest.mark.parametrize("helm", [None])
+def test_kubectl_alone_installs_and_uninstalls_with_no_pod_running(bare, release, tmp_path):
+    install = chart_docs.commands("installation.md", "Install without Helm")
+    result = chart_docs.run(bare, install, checkout=release.checkout_for_kubectl(tmp_path))
+    assert result.stderr == "", "no warning, such as one of Pod Security"
+    image = container(bare.api.get(ref("Deployment", NAME, NAME)))["image"]
+    assert image == f"registry.example.com/team/guard-defaults:{guard_defaults.__version__}"
+    release.start_pods()
+    bare.wait_for("cluster", "Ready", "True")
+    assert GUARDED.items() <= bare.defaults().items()
+    release.kill_pods()
 
     bare.kubectl("delete", "--wait=false", "-f", ROOT / "manifests" / "install.yaml")
     eventually(lambda: not any(map(bare.api.find, release.created)))
     assert bare.api.find(policy("cluster"))
-    restore_namespace(bare)
