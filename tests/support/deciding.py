@@ -1,8 +1,15 @@
 """The pure decision, called with plain specs."""
 
-from guard_defaults.api.validation import validate
-from guard_defaults.policy.policies import Policy, PolicySet
-from tests.support.objects import POD_INFO, RECORD
+from datetime import UTC, datetime
+
+from guard_defaults.policy import validated, writes
+from guard_defaults.policy.validated import ValidatedPolicy
+from tests.support.objects import POD_INFO, RECORD, policy
+
+EVERYONE = {"objectSelector": {"matchExpressions": [{"key": "no", "operator": "DoesNotExist"}]}}
+"""The part of an exemption that names all workloads."""
+INACTIVE = {"requiredAPIs": [[{"groups": ["no.example.com"], "versions": ["v1"], "kinds": ["A"]}]]}
+"""The part of a policy that makes it inactive."""
 
 
 def spelled_out(short):
@@ -16,11 +23,19 @@ def spelled_out(short):
 
 
 def policy_set(specs):
-    """`specs` maps each policy's name to its spec."""
-    reports = {name: validate(spec) for name, spec in specs.items()}
-    assert not any(report.errors for report in reports.values()), reports
-    return PolicySet(Policy.of(name, report.spec) for name, report in reports.items())
+    """`specs` maps each policy's name to its spec. A cluster serves none of their required APIs."""
+    stored = [ValidatedPolicy.of(policy(name, **spec)) for name, spec in specs.items()]
+    assert not any(each.validation.errors for each in stored), [e.validation for e in stored]
+    return validated.policy_set(stored, {}, datetime(2000, 1, 1, tzinfo=UTC))
 
 
 def resolution(specs, namespace_labels=None, labels=None, name=""):
     return policy_set(specs).resolve(namespace_labels or {}, labels or {}, name)
+
+
+def default(matched, obj, stored=None, **facts):
+    return writes.default(writes.Write(matched, obj, stored, **facts))
+
+
+def check(matched, obj, stored=None, **facts):
+    return writes.check(writes.Write(matched, obj, stored, **facts))

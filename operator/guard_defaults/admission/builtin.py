@@ -46,7 +46,14 @@ class BuiltIn:
     async def _decide(self, phase: Phase, review: Review) -> None:
         facts, obj, stored = self._facts, review.object, review.old
         resolution = await resolve(facts, review.namespace, obj, stored)
-        write = writes.Write(resolution, obj, stored, facts.is_tokenless, facts.defaults_revisions)
+        write = writes.Write(
+            resolution,
+            obj,
+            stored,
+            facts.is_tokenless,
+            facts.defaults_revisions,
+            facts.explains_deploys,
+        )
         outcome = writes.default(write) if phase == "mutate" else writes.check(write)
         review.object = outcome.object
         review.warnings += outcome.warnings

@@ -16,6 +16,9 @@ from guard_defaults.policy.selectors import Labels
 class Facts:
     """The facts of an empty cluster. The operator and `preview` override what they know."""
 
+    explains_deploys = True
+    """Whether a refusal names the template's fields that changed. Only a real request can tell."""
+
     @property
     def policies(self) -> PolicySet:
         return PolicySet([])

@@ -51,6 +51,8 @@ class Write(NamedTuple):
     """Whether a ServiceAccount, given as namespace/name, withholds its token."""
     defaults_revisions: bool = True
     """Whether new Revisions reach us. While they do not, no template may be stored bare."""
+    explains_deploy: bool = True
+    """Whether the refusal of an update names the template's fields that changed."""
 
     @property
     def pod(self) -> PodTemplate:
@@ -203,7 +205,7 @@ def _made_worse(write: Write, stored: Object) -> list[Violation]:
 
 def _with_changed_fields(refusals: Sequence[str], write: Write) -> list[str]:
     """The refusals of an update, and why it is a deploy, which the user may not have meant."""
-    if not refusals or write.stored is None:
+    if not refusals or write.stored is None or not write.explains_deploy:
         return list(refusals)
     fields = ", ".join(at_most(templates.changed_fields(write.obj, write.stored), _MAX_FIELDS))
     cause = (
