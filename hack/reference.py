@@ -10,32 +10,21 @@ INTRODUCTION = f"""\
 # GuardDefaults reference
 
 A GuardDefaults is a cluster-scoped resource in `{names.API_VERSION}`, with the short
-name `gd`. This page lists its [spec](#spec), its [status](#status), the [columns](#columns) of
-`kubectl get gd`, and [what is refused or warned of](#validation). `kubectl explain gd.spec` shows
-the same descriptions.
-
-A *workload* is a Knative Service, or a Configuration that no Service owns.
+name `gd`. `kubectl explain gd.spec` shows the same descriptions. A *workload* is a Knative Service,
+or a Configuration that no Service owns.
 """
+
+# These have Kubernetes' standard form, so their own fields get no rows.
+STANDARD = {"objectSelector": "as namespaceSelector", "conditions": "standard conditions"}
 
 VALIDATION = """\
 ## Validation
 
-To check a file with no cluster, and get all its errors at once:
+The CRD refuses the errors below, with the operator stopped too. Applying a policy gives the warnings,
+and its `Accepted` condition repeats both. [`guard-defaults validate`](cli.md#validate) needs no cluster.
 
-```text
-guard-defaults validate -f FILE
-```
-
-In a cluster, a policy is checked three times:
-
-| By | What it does | When |
-|---|---|---|
-| The CRD's schema and CEL rules | Refuses the errors below | Always, with the operator stopped too |
-| The validating webhook | Gives the warnings below, and refuses what another version's CRD let through | While the operator runs. It fails open, so a policy can always be repaired |
-| The status | Repeats the errors and warnings in the `Accepted` condition | For every stored policy |
-
-Nothing is refused because of another object. An invalid policy that got stored decides nothing, and
-can be edited or deleted. Workloads keep what they had from it.
+An invalid policy that got stored decides nothing, and can be edited or deleted. Workloads keep what
+they had from it.
 
 ### Refused
 
@@ -46,19 +35,13 @@ can be edited or deleted. Workloads keep what they had from it.
 | Guard's intervals | Not a Go duration. A pod monitor interval under 2s, which never fires. A sync interval under 1s, which crashes Guard |
 | Guard's URL | Not `http` or `https` with a host. `""` is accepted, and stands for Guard's built-in one |
 | `guard` and `qpoptions` | The same option with different values |
-| A selector | A bad label key or value; `In` or `NotIn` with no values; `Exists` or `DoesNotExist` with some |
+| A selector | What Kubernetes refuses in one |
 | A `templateAnnotations` key | Not an annotation key; in `knative.dev` or a subdomain |
 | `requiredAPIs` | An empty list; an entry without `groups`, `versions` and `kinds`, in the plural |
 | `workloads` | An empty list; an entry that is not `namespace/name` |
-| `strict` | `true` in a mode other than `Enforce` or `Audit` |
-| `keepDefaults` | `true` in a mode other than `Exempt` |
-| `expires` | In a mode other than `Exempt`. Not an RFC 3339 time with its zone, such as `2030-03-01T00:00:00Z`, which needs no quotes |
+| `strict: true`, `keepDefaults: true`, `expires` | In a mode that they are not for |
+| `expires` | Not an RFC 3339 time with its zone. A day that does not exist gets past the CRD, and is refused by the webhook |
 | The spec | One that sets nothing; an `Exempt` one that sets something, or has neither `workloads` nor a selector that is not empty; anything over the [limits](#spec) |
-
-The rules on Guard's options hold whether they are given in `guard` or in `qpoptions`.
-
-One error gets past the schema, and is left to the webhook and the status: an `expires` on a day that
-does not exist, such as 30 February. A time in the past is valid, and gives the reason `Expired`.
 
 ### Warned of
 
@@ -72,9 +55,6 @@ does not exist, such as 30 February. A time in the past is valid, and gives the 
 | `Enforce` of Guard with `strict: false` and no `url` | Users can point Guard at a service of their own |
 | `Enforce` of `guardianSource: ConfigMap` | Any user with the `edit` role can rewrite Guard's rules |
 | `Exempt` below an `Enforce` policy for the same workloads | It does not free them. Only a cluster can give this warning |
-
-`guard-defaults validate` also warns of a `metadata.namespace`, which is ignored, and of an unrendered Helm
-template in a value.
 """
 
 
@@ -91,17 +71,16 @@ def page():
 
 
 def _fields_section(title, schema):
-    header = ["| Field | Type | Limits | Description |", "|---|---|---|---|"]
+    header = ["| Field | Type and limits | Description |", "|---|---|---|"]
     return "\n".join([f"## {title}", "", *header, *_field_rows(schema, ""), ""])
 
 
 def _columns_section():
     rows = [
-        f"| {column.name.upper()} | {'With `-o wide`' if column.wide else 'Always'} "
-        f"| {column.description} |"
+        f"| {column.name.upper()}{' (`-o wide`)' if column.wide else ''} | {column.description} |"
         for column in crd.COLUMNS
     ]
-    return "\n".join(["## Columns", "", "| Column | Shown | Meaning |", "|---|---|---|", *rows, ""])
+    return "\n".join(["## Columns", "", "| `kubectl get gd` | Meaning |", "|---|---|", *rows, ""])
 
 
 def _field_rows(node, prefix):
@@ -110,8 +89,10 @@ def _field_rows(node, prefix):
         node, prefix = node["items"], f"{prefix}[]"
     for name, field in node.get("properties", {}).items():
         path = f"{prefix}.{name}".removeprefix(".")
-        yield f"| `{path}` | {_type(field)} | {_limits(field)} | {field['description']} |"
-        yield from _field_rows(field, path)
+        kind = STANDARD.get(path) or "; ".join(filter(None, [_type(field), _limits(field)]))
+        yield f"| `{path}` | {kind} | {field['description']} |"
+        if path not in STANDARD:
+            yield from _field_rows(field, path)
 
 
 def _type(node):

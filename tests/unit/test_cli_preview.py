@@ -19,6 +19,7 @@ from tests.support.objects import (
     values,
 )
 
+OFF = {ACTIVATE: "disable"}
 HOOKS = """\
 from guard_defaults import hooks
 
@@ -85,7 +86,7 @@ def test_a_policy_that_plays_no_part_says_why(preview):
     policies = [
         policy("prod", namespaceSelector={"matchLabels": {"env": "prod"}}, **ON),
         policy("web", objectSelector={"matchLabels": {"tier": "web"}}, **ON),
-        policy("free", mode="Exempt"),
+        policy("free", mode="Exempt", keepDefaults=False, workloads=["default/hello"]),
         policy("below", **ON),
     ]
     ran = preview([other("Namespace", "default", labels={"env": "test"}), service()], policies)
@@ -99,7 +100,10 @@ def test_a_policy_that_plays_no_part_says_why(preview):
 def test_an_exemption_holds_for_the_workloads_that_it_names_until_it_expires(preview):
     def ran(expires):
         facts = {"workloads": ["default/old"], "reason": "SEC-142", "contact": "#security"}
-        policies = [policy(**ON), policy("free", mode="Exempt", expires=expires, **facts)]
+        policies = [
+            policy(**ON),
+            policy("free", mode="Exempt", keepDefaults=False, expires=expires, **facts),
+        ]
         return [preview([service(name)], policies) for name in ("old", "new")]
 
     named, unnamed = ran("2999-01-01T00:00:00Z")
@@ -114,7 +118,7 @@ def test_an_exemption_holds_for_the_workloads_that_it_names_until_it_expires(pre
 
 
 def test_a_strict_policy_refuses_an_option_of_the_users_own_and_gives_its_contact(preview):
-    policies = [policy(mode="Enforce", strict=True, contact="#security", **ON)]
+    policies = [policy(mode="Enforce", contact="#security", **ON)]
     ran = preview([service(annotations={INTERVAL: "9s"})], policies)
     assert ran.entry("your own value;").endswith("cluster allows no such option")
     assert ran.entry("refused:").endswith("(contact: #security)")
@@ -128,10 +132,26 @@ def test_a_strict_policy_refuses_an_option_of_the_users_own_and_gives_its_contac
     assert "spec.traffic[0].percent" in err
 
 
-def test_a_service_account_in_the_input_that_gives_no_token_gets_a_warning(preview):
+@pytest.mark.parametrize(("mode", "finding"), [("Default", "warning:"), ("Enforce", "refused:")])
+@pytest.mark.parametrize("make", [service, revision])
+def test_a_service_account_in_the_input_that_gives_no_token_counts(preview, make, mode, finding):
     account = other("ServiceAccount", "bare") | {"automountServiceAccountToken": False}
-    ran = preview([account, service(serviceAccountName="bare"), service("fine")], [policy(**ON)])
-    assert 'ServiceAccount "bare"' in ran.entry("warning")
+    given = [account, make(serviceAccountName="bare"), service("fine")]
+    ran = preview(given, [policy(mode=mode, **ON)])
+    assert ran.code == (mode == "Enforce")
+    if (make, mode) != (revision, "Default"):
+        assert 'ServiceAccount "bare"' in ran.entry(finding)
+
+
+def test_a_tools_service_is_shown_by_what_its_revisions_get_and_printed_as_written(preview):
+    given = service(annotations={"guard.knative.dev/pod-monitor-interval": "5s"})
+    given["metadata"]["ownerReferences"] = [{"kind": "Model", "name": "m", "controller": True}]
+    policies = [policy(mode="Enforce", strict=False, **ON)]
+    ran = preview([given], policies)
+    assert ran.entry("owns").startswith("Model m owns the template, which is stored as written")
+    assert ran.entry(ACTIVATE).endswith('"enable" set by cluster (Enforce, priority 0)')
+    assert "from your annotation" in ran.entry(INTERVAL)
+    assert preview([given], policies, "-o", "json").json == given
 
 
 def test_what_only_a_cluster_knows_is_said_to_be_assumed(preview):
@@ -246,22 +266,22 @@ def test_an_unknown_kind_in_knative_s_group_or_ours_is_an_error(preview, version
 
 def test_the_real_kinds_of_those_groups_are_left_alone(preview):
     kinds = {
-        "serving.knative.dev/v1": ("Route", "RouteList", "ServiceList"),
+        "serving.knative.dev/v1": ("RouteList", "ServiceList"),
         "serving.knative.dev/v1beta1": ("DomainMapping",),
         "guard.security.knative.dev/v1alpha1": ("Guardian", "GuardianList", "GuardDefaultsList"),
         "example.com/v1": ("Service.",),
     }
     given = [other(kind, version=version) for version in kinds for kind in kinds[version]]
-    assert "8 other objects left alone" in preview(given, [policy(**ON)]).out
+    assert "7 other objects left alone" in preview(given, [policy(**ON)]).out
     assert run("validate", "-f", "-", stdin=[policy(**ON), *given]).code == 0
 
 
-ENFORCE = policy("production", mode="Enforce", strict=True, priority=10, **ON)
+ENFORCE = policy("production", mode="Enforce", priority=10, **ON)
 
 
 def keeping(**spec):
     usual = {"priority": 10, "workloads": ["default/hello"], "reason": "SEC-142"}
-    return policy("free", mode="Exempt", keepDefaults=True, **usual | spec)
+    return policy("free", mode="Exempt", **usual | spec)
 
 
 def test_an_exemption_that_keeps_defaults_allows_an_opt_out_and_guards_any_other_deploy(preview):
@@ -295,7 +315,7 @@ def test_an_exemption_whose_priority_is_too_low_is_warned_of(preview):
     assert "warning" not in preview([service("other")], [ENFORCE, keeping(priority=0)]).out
 
 
-def test_a_policys_notes_are_shown(preview):
+def test_a_policys_warnings_are_shown(preview):
     guard = {"enabled": True, "guardianSource": "ConfigMap"}
     ran = preview([service()], [policy(mode="Enforce", guard=guard)])
     assert ran.code == 0
@@ -314,27 +334,30 @@ def test_a_policys_notes_are_shown(preview):
 def test_too_many_targets_are_refused_only_where_a_strict_policy_is_enforced(preview, spec, code):
     obj = service()
     obj["spec"]["traffic"] = [{"revisionName": f"r{n}", "tag": f"t{n}"} for n in range(101)]
-    ran = preview([obj], [policy(strict=True, **spec, **ON)])
+    ran = preview([obj], [policy(**spec, **ON)])
     assert ran.code == code, ran.out
     assert ("smaller steps" in unwrapped(ran.out)) == bool(code), ran.out
 
 
-@pytest.mark.parametrize(
-    ("mode", "annotations", "code"),
-    [("Enforce", {}, 1), ("Enforce", GUARDED, 0), ("Default", {}, 0)],
-)
-def test_a_revision_is_checked_against_enforce_and_never_changed(preview, mode, annotations, code):
-    given, policies = [revision(annotations=annotations)], [policy(mode=mode, **ON)]
+@pytest.mark.parametrize("mode", ["Default", "Enforce"])
+def test_a_revision_gets_its_values(preview, mode):
+    given, policies = [revision()], [policy(mode=mode, **ON)]
     ran = preview(given, policies)
-    assert ran.code == code, ran.out
-    assert ran.entry("Revision default/hello-00001").endswith("refused" if code else "created")
-    assert preview(given, policies, "-o", "json").json == given[0]
+    assert (ran.code, ran.entry(ACTIVATE).partition(" set by ")[2]) == (
+        0,
+        f"cluster ({mode}, priority 0)",
+    )
+    assert "hook" not in ran.out
+    printed = preview(given, policies, "-o", "json").json
+    assert printed["metadata"]["annotations"].items() > GUARDED.items()
 
 
 @pytest.mark.parametrize(("labels", "code"), [({"tier": "web"}, 1), ({"tier": "batch"}, 0)])
 def test_a_revision_is_selected_by_the_labels_of_its_service_in_the_input(preview, labels, code):
     web = policy(mode="Enforce", objectSelector={"matchLabels": {"tier": "web"}}, **ON)
-    own = owned(revision(labels={"tier": "batch" if code else "web"}), "Configuration")
+    own = owned(
+        revision(labels={"tier": "batch" if code else "web"}, annotations=OFF), "Configuration"
+    )
     ran = preview([service(labels=labels), own], [web])
     assert ran.code == code, ran.out
 
@@ -352,7 +375,7 @@ def export(exported, *revisions):
 
 
 def test_an_export_is_previewed_as_kn_would_import_it(preview):
-    given = export(service(), revision("hello-old"), revision("hello-new", annotations=GUARDED))
+    given = export(service(), revision("hello-old", annotations=OFF), revision("hello-new"))
     named = policy(mode="Enforce", workloads=["shop/hello"], **ON)
     ran = preview([given], [named], "-n", "shop")
     assert ran.code == 1

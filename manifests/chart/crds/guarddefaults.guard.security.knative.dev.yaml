@@ -64,9 +64,8 @@ spec:
     - name: Unguarded
       type: integer
       jsonPath: .status.coverage.unguarded
-      description: 'Workloads with a reachable Revision on which Guard, or another extension that the
-        policy activates, does not run. Guarded means that Guard runs, not that it blocks: `guard-defaults
-        report` says which workloads block.'
+      description: Workloads with a reachable Revision on which Guard, or another extension that the policy
+        activates, does not run. `guard-defaults report` says whether Guard blocks.
     - name: Expires
       type: string
       jsonPath: .spec.expires

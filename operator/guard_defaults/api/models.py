@@ -25,7 +25,6 @@ MAX_WORKLOADS = 256
 
 Mode = Literal["Default", "Enforce", "Audit", "Exempt"]
 SelectorOperator = Literal["In", "NotIn", "Exists", "DoesNotExist"]
-Operator = SelectorOperator
 Value = Annotated[str, Field(max_length=MAX_VALUE)]
 LabelValue = Annotated[str, Field(max_length=63, pattern=f"^(?:{NAME})?$")]
 # A namespace of 63 characters, a slash, and a name of 253.

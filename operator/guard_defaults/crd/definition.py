@@ -70,8 +70,7 @@ COLUMNS = [
         "integer",
         ".status.coverage.unguarded",
         "Workloads with a reachable Revision on which Guard, or another extension that the policy "
-        "activates, does not run. Guarded means that Guard runs, not that it blocks: "
-        "`guard-defaults report` says which workloads block.",
+        "activates, does not run. `guard-defaults report` says whether Guard blocks.",
     ),
     # A string, because kubectl shows a date as an age, and a future one as "<invalid>".
     Column("Expires", "string", ".spec.expires", "When an exemption ends.", wide=True),

@@ -99,12 +99,6 @@ class TemplateShape(ResourceShape):
     spec: PodSpec | None = None
 
 
-class WorkloadShape(ResourceShape):
-    """A Knative Service or Configuration."""
-
-    template: TemplateShape = Field(validation_alias=AliasPath("spec", "template"))
-
-
 class TrafficTarget(Shape):
     """One entry of `spec.traffic`."""
 
@@ -114,10 +108,16 @@ class TrafficTarget(Shape):
     percent: int = 0
 
 
-class TrafficShape(Shape):
-    """The traffic of a Service or Route."""
+class RouteShape(ResourceShape):
+    """A Route, or the part of a Service that becomes one."""
 
     traffic: list[TrafficTarget] = Field([], validation_alias=AliasPath("spec", "traffic"))
+
+
+class WorkloadShape(RouteShape):
+    """A Knative Service or Configuration."""
+
+    template: TemplateShape = Field(validation_alias=AliasPath("spec", "template"))
 
 
 class ExportShape(Shape):

@@ -9,18 +9,17 @@ from collections.abc import Sequence
 from guard_defaults.admission import hook_loading
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import Object
-from guard_defaults.api.unstructured import get, put
+from guard_defaults.api.unstructured import put
 from guard_defaults.cli import output
 from guard_defaults.cli.files import policies
 from guard_defaults.cli.files.documents import Document, DocumentReader
 from guard_defaults.cli.output import StatusWord, counted
 from guard_defaults.cli.preview import explanation
-from guard_defaults.cli.preview.simulation import PreviewResult, Simulation, SimulationInputs
-from guard_defaults.cli.preview.subjects import Subject, find_namespaces, find_subjects
+from guard_defaults.cli.preview.facts import PreviewFacts
+from guard_defaults.cli.preview.simulation import Preview, simulate
+from guard_defaults.cli.preview.subjects import Subject, find_subjects, namespace_labels
 from guard_defaults.coverage.assessment import Assessor
-from guard_defaults.knative import TEMPLATE_ANNOTATIONS, labels_of
-from guard_defaults.policy.policies import PolicySet
-from guard_defaults.policy.validated import ValidatedPolicy, in_force, not_in_force
+from guard_defaults.policy.validated import ValidatedPolicy, not_in_force, policy_set
 
 _warn = output.warning_paragraph
 
@@ -36,25 +35,24 @@ def main(arguments: argparse.Namespace) -> int:
     hooked = {(hook.group, hook.resource) for _, hook in links if hook}
     subjects = list(find_subjects(documents, hooked, arguments.namespace))
 
-    async def simulate(inputs: SimulationInputs) -> tuple[Assessor, list[PreviewResult]]:
-        _warn_of_unknown_namespaces(inputs)
-        simulation = Simulation(inputs, links, documents)
+    async def preview_all(facts: PreviewFacts) -> tuple[Assessor, list[Preview]]:
+        _warn_of_unknown_namespaces(facts, subjects)
         with contextlib.redirect_stdout(sys.stderr):
-            results = [await simulation.apply(*pair) for pair in inputs.subjects]
-        return inputs.assessor, results
+            return facts.assessor, await simulate(facts, links, subjects)
 
     if arguments.policies:
-        inputs = _inputs_from_files(arguments, reader.read(arguments.policies), subjects, documents)
-        assessor, results = asyncio.run(simulate(inputs))
+        assessor = _assessor_from_files(arguments, reader.read(arguments.policies), documents)
+        facts = PreviewFacts(assessor, arguments.namespace or "default", documents)
+        assessor, results = asyncio.run(preview_all(facts))
     else:
         # The client takes long to import, and a preview with --policies does without it.
         from guard_defaults.cli import connection
-        from guard_defaults.cli.preview.from_cluster import read_inputs
+        from guard_defaults.cli.preview.from_cluster import read_facts
         from guard_defaults.connection.client import Cluster
 
-        async def work(cluster: Cluster) -> tuple[Assessor, list[PreviewResult]]:
-            inputs = await read_inputs(cluster, subjects, documents, arguments.namespace)
-            return await simulate(inputs)
+        async def work(cluster: Cluster) -> tuple[Assessor, list[Preview]]:
+            namespace = arguments.namespace or cluster.namespace
+            return await preview_all(await read_facts(cluster, namespace, subjects, documents))
 
         if any(map(policies.is_policy, documents)):
             _warn("the cluster's policies are used, not those in -f; see --policies")
@@ -67,18 +65,15 @@ def main(arguments: argparse.Namespace) -> int:
     return output.FINDINGS if any(result.refusal for result in results) else output.FINE
 
 
-def _inputs_from_files(
+def _assessor_from_files(
     arguments: argparse.Namespace,
     policy_documents: Sequence[Document],
-    subjects: Sequence[Subject],
     documents: Sequence[Document],
-) -> SimulationInputs:
+) -> Assessor:
     """An imagined cluster that holds only the given policies, and the input's namespaces."""
     specs = policies.specs(policy_documents)
-    if arguments.kubeconfig or arguments.context:
-        _warn("with --policies no cluster is asked, so --kubeconfig and --context do nothing")
-    if arguments.as_user or arguments.as_groups:
-        _warn("with --policies no cluster is asked, so --as and --as-group do nothing")
+    if arguments.kubeconfig or arguments.context or arguments.as_user or arguments.as_groups:
+        _warn("with --policies no cluster is asked, so --kubeconfig, --context and --as do nothing")
     if unchecked := [name for name, spec in specs.items() if spec.required_apis]:
         _warn(f"requiredAPIs was not checked; taken as active: {', '.join(unchecked)}")
     for policy in policies.check(policy_documents):
@@ -86,25 +81,19 @@ def _inputs_from_files(
             _warn(str(policy.document.error(warning)))
 
     validated = [ValidatedPolicy.of_spec(name, spec) for name, spec in specs.items()]
-    namespaces = find_namespaces([*policy_documents, *documents])
-    assessor = Assessor(
-        PolicySet(in_force(validated, served=None)),
-        {name: labels_of(namespace) for name, namespace in namespaces.items()},
-        not_in_force=not_in_force(validated, served=None),
-    )
-    none_stored = [(subject, None) for subject in subjects]
-    return SimulationInputs(assessor, arguments.namespace or "default", none_stored)
+    labels = namespace_labels([*policy_documents, *documents])
+    return Assessor(policy_set(validated, None), labels, not_in_force=not_in_force(validated, None))
 
 
-def _warn_of_unknown_namespaces(inputs: SimulationInputs) -> None:
-    if inputs.assessor.policies.reads_namespace_labels:
-        used = {subject.namespace(inputs.default_namespace) for subject, _ in inputs.subjects}
-        for name in sorted(used - inputs.assessor.namespaces.keys()):
+def _warn_of_unknown_namespaces(facts: PreviewFacts, subjects: Sequence[Subject]) -> None:
+    if facts.policies.reads_namespace_labels:
+        used = {subject.namespace(facts.default_namespace) for subject in subjects}
+        for name in sorted(used - facts.assessor.namespaces.keys()):
             _warn(f"namespace {name} is taken to have no labels; add its Namespace to -f")
 
 
 def _print_explanations(
-    assessor: Assessor, results: Sequence[PreviewResult], documents: Sequence[Document]
+    assessor: Assessor, results: Sequence[Preview], documents: Sequence[Document]
 ) -> None:
     for result in results:
         explanation.show(assessor, result)
@@ -119,38 +108,31 @@ def _print_explanations(
 
 
 def _print_objects(
-    form: str, assessor: Assessor, results: Sequence[PreviewResult], documents: Sequence[Document]
+    form: str, assessor: Assessor, results: Sequence[Preview], documents: Sequence[Document]
 ) -> None:
     """Print every object of the input, with the operator's changes. Findings go to stderr."""
     objects = {document: document.object for document in documents}
     for result in results:
-        title, subject = explanation.title(result), result.subject
-        for warning in filter(None, [assessor.exclusion(result.namespace), *result.warnings]):
+        title, subject, review = explanation.title(result), result.subject, result.review
+        for warning in filter(None, [assessor.exclusion(review.namespace), *review.warnings]):
             output.warn(f"{title}: {warning}")
+        manifest = _with_changes(subject.document.object, result.request, review.object)
         if result.refusal:
             output.aside(StatusWord("refused"), f": {title}: {result.refusal}")
         elif subject.export is None:
-            objects[subject.document] = _manifest(result)
+            objects[subject.document] = manifest
         elif subject.is_workload:
-            # The export stays an export, so that `kn service import` can still read it.
-            export = subject.export
-            objects[export] = put(export.object, ("spec", "service"), _manifest(result))
+            # The export stays an export, so that `kn service import` can still read it. Its
+            # Revisions get their values as they are created.
+            objects[subject.export] = put(subject.export.object, ("spec", "service"), manifest)
     output.objects(form, list(objects.values()))
 
 
-def _manifest(result: PreviewResult) -> Object:
-    """The user's own document, with the changes that the operator would make.
-
-    It is not the whole stored object: applying that would make every field the user's for good.
-    """
-    manifest = _with_changes(result.subject.document.object, result.request, result.object)
-    if not result.subject.is_workload:
-        return manifest
-    return put(manifest, TEMPLATE_ANNOTATIONS, get(result.object, *TEMPLATE_ANNOTATIONS) or None)
-
-
 def _with_changes(target: Object, before: Object, after: Object) -> Object:
-    """`target`, with the changes that lead from `before` to `after` made to it too."""
+    """`target`, with the changes that lead from `before` to `after` made to it too.
+
+    The request has more than the user's document, such as a namespace, and that is not printed.
+    """
     result = {key: value for key, value in target.items() if key in after or key not in before}
     for key, value in after.items():
         if key in before and before[key] == value:

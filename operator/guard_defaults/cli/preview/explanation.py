@@ -1,62 +1,53 @@
-"""A preview in words: why each annotation has its value, and what each policy does or why not.
-
-`template.ours` holds the annotations that the operator added. In two more, RECORD and HOOKED, it
-notes what it and the hooks added. A deploy is a change to the user's part of a template.
-"""
+"""A preview in words: why each annotation has its value, and what each policy does or why not."""
 
 from collections.abc import Iterator
 
 from guard_defaults import knative
 from guard_defaults.admission.patch import difference
 from guard_defaults.api import qpoptions
-from guard_defaults.api.names import HOOKED, POD_INFO, RECORD
+from guard_defaults.api.names import POD_INFO
 from guard_defaults.api.text import quoted
 from guard_defaults.api.unstructured import put
 from guard_defaults.cli import output
 from guard_defaults.cli.files.shapes import name_of
 from guard_defaults.cli.findings import HANGING, print_finding
-from guard_defaults.cli.preview.simulation import Effect, PreviewResult
+from guard_defaults.cli.preview.simulation import Preview
 from guard_defaults.coverage.assessment import Assessor
-from guard_defaults.coverage.compliance import StoredTemplate, compliance
+from guard_defaults.policy.decision import decide
 from guard_defaults.policy.normalized import same_value
+from guard_defaults.policy.ownership import StoredTemplate, tool_of
 from guard_defaults.policy.policies import Policy, Resolution
 from guard_defaults.policy.record import Entry, FromAnnotation
 from guard_defaults.policy.selectors import Labels
 
 _INDENT = "  "
-_EFFECTS = {
-    Effect.CREATED: "would be created",
-    Effect.UPDATED: "would be updated",
-    Effect.NEW_REVISION: "would get a new Revision",
-    Effect.TEMPLATE_KEPT: "would keep its template: no new Revision",
-    Effect.REVISION_REUSED: "would go back to an existing Revision: no new Revision",
-    Effect.REVISION_NAME_TAKEN: "would be updated, but get no Revision",
-    Effect.REFUSED: "would be refused",
-}
 
 
-def title(result: PreviewResult) -> str:
+def title(result: Preview) -> str:
     document = result.subject.document
-    return f"{document.kind} {result.namespace}/{name_of(document.object)}"
+    return f"{document.kind} {result.review.namespace}/{name_of(document.object)}"
 
 
-def show(assessor: Assessor, result: PreviewResult) -> None:
+def show(assessor: Assessor, result: Preview) -> None:
     """Print a heading, then the annotations, the policies, and last any warning or refusal."""
-    document = result.subject.document
-    heading = f"{title(result)} ({document.file}:{document.line}) {_EFFECTS[result.effect]}"
-    output.paragraph(heading, hanging=HANGING)
-    if exclusion := assessor.exclusion(result.namespace):
+    subject, review = result.subject, result.review
+    update = "deployed" if subject.is_workload else "updated"
+    outcome = "refused" if result.refusal else update if review.old else "created"
+    place = f"{subject.document.file}:{subject.document.line}"
+    output.paragraph(f"{title(result)} ({place}) would be {outcome}", hanging=HANGING)
+    if exclusion := assessor.exclusion(review.namespace):
         _say(f"no policy applies: {exclusion}")
-    elif resolution := result.resolution:
-        if result.subject.is_workload:
-            for annotation, reasons in _annotations(result, resolution):
-                _say(annotation)
-                output.paragraph("; ".join(reasons), _INDENT + HANGING)
+    elif (resolution := result.resolution) and result.revision:
+        if subject.is_workload and (tool := tool_of(review.object)):
+            _say(f"{tool} owns the template, which is stored as written; its Revisions get:")
+        for annotation, reasons in _annotations(result, resolution, result.revision):
+            _say(annotation)
+            output.paragraph("; ".join(reasons), _INDENT + HANGING)
         for line in _policies(assessor, result, resolution):
             _say(line)
     for path in _paths_changed_by_hooks(result):
         _say(f"a hook changes {path}")
-    for warning in result.warnings:
+    for warning in result.review.warnings:
         print_finding("warning", warning, indent=_INDENT)
     # `spec.strict` refuses each Revision on a line of its own.
     for refusal in result.refusal.split("\n") if result.refusal else ():
@@ -67,54 +58,35 @@ def _say(text: str) -> None:
     output.paragraph(text, _INDENT, HANGING)
 
 
-def _annotations(result: PreviewResult, resolution: Resolution) -> Iterator[tuple[str, list[str]]]:
-    """Each annotation that the template has, would lose or will get later, with the reasons."""
-    template = StoredTemplate.of(result.object)
-    values, requested = template.values, knative.template_annotations(result.request)
-    # A write that keeps the stored template leaves some changes for the next deploy.
-    next_deploy = compliance(resolution, template)
-    pending = {change.key: change.after for change in next_deploy.changes}
-    if knative.owned_by_service(result.object):
-        pending = {key: after for key, after in pending.items() if key in values}
-    added = next_deploy.decision.added
-    violations = {v.found[0]: v for v in next_deploy.decision.violations if v.found}
-    removed = requested.keys() - values.keys() - {RECORD, HOOKED}
-
-    for key in sorted(values.keys() | pending.keys() | removed):
-        if key in template.ours and key in pending:
-            origin = f"set earlier by {template.ours[key].source}"
-        elif key in template.ours:
-            origin = _origin(key, added[key], resolution)
+def _annotations(
+    result: Preview, resolution: Resolution, revision: StoredTemplate
+) -> Iterator[tuple[str, list[str]]]:
+    """Each annotation that the Revision would have, with the reasons."""
+    requested = knative.pod_template_of(result.request).annotations
+    violations = {v.found[0]: v for v in decide(resolution, revision.users).violations if v.found}
+    for key, value in sorted(revision.values.items()):
+        ours = revision.ours.get(key)
+        if ours:
+            reasons = [_origin(key, ours, resolution)]
         elif key in violations:
             wanted = violations[key].wanted
             rule = "allows no such option" if wanted is None else f"enforces {quoted(wanted)}"
-            origin = f"your own value; {violations[key].policy} {rule}"
-        elif key in values:
-            origin = (
-                "your own value stays" if requested.get(key) == values[key] else "set by a hook"
-            )
+            reasons = [f"your own value; {violations[key].policy} {rule}"]
         else:
-            origin = "this deploy removes it" if key in removed else "not there yet"
-        reasons = [origin]
-        if key in pending:
-            reasons.append(_pending_change(pending[key]))
-        elif key in values and key not in violations:
-            source = added[key].source if key in added else ""
-            reasons += _rivals(qpoptions.option_of(key) or key, values[key], source, resolution)
-        yield f"{key}: {quoted(values[key], 60)}" if key in values else key, reasons
+            reasons = ["your own value stays" if requested.get(key) == value else "set by a hook"]
+        if key not in violations:
+            source = ours.source if ours else ""
+            reasons += _rivals(qpoptions.option_of(key) or key, value, source, resolution)
+        yield f"{key}: {quoted(value, 60)}", reasons
 
 
 def _origin(key: str, entry: Entry, resolution: Resolution) -> str:
     if isinstance(entry.source, FromAnnotation):
         return f"from your annotation {entry.source}"
+    if entry.source not in (policy.name for policy in resolution.matched):
+        return f"kept from {entry.source}, which is not in force here"
     needed = ", as an extension needs it" if key == POD_INFO else ""
     return f"set by {_with_mode_and_priority(_as_written(entry.source, resolution))}{needed}"
-
-
-def _pending_change(after: Entry | None) -> str:
-    if after is None:
-        return "the next deploy removes it"
-    return f"the next deploy takes {quoted(after.value)} from {after.source}"
 
 
 def _rivals(key: str, value: str, source: str, resolution: Resolution) -> Iterator[str]:
@@ -141,16 +113,12 @@ def _why_lost(loser: Policy, winner: Policy) -> str:
     return "Enforce beats Default" if winner.mode != loser.mode else "its name sorts later"
 
 
-def _policies(assessor: Assessor, result: PreviewResult, resolution: Resolution) -> Iterator[str]:
+def _policies(assessor: Assessor, result: Preview, resolution: Resolution) -> Iterator[str]:
     """A line for each policy, unless setting annotations is all that it does here."""
-    if result.subject.is_revision:
-        yield "a Revision gets no defaults, and is only checked against Enforce"
-    elif knative.owned_by_service(result.object):
-        yield "a Service owns it, so it gets no defaults, and is only checked against Enforce"
-    namespace_labels = assessor.labels(result.namespace)
+    namespace_labels = assessor.labels(result.review.namespace)
     # A Revision is selected by its Configuration's labels, which are not at hand here.
-    own_labels = None if result.subject.is_revision else knative.labels_of(result.object)
-    workload = f"{result.namespace}/{knative.workload_name(result.object)}"
+    own_labels = None if result.subject.is_revision else knative.labels_of(result.review.object)
+    workload = f"{result.review.namespace}/{knative.workload_name(result.review.object)}"
     for policy in assessor.policies.policies:
         if policy not in resolution.matched:
             cause = _why_unmatched(policy, namespace_labels, own_labels, workload)
@@ -189,7 +157,7 @@ def _role(policy: Policy, resolution: Resolution) -> str | None:
     if policy.mode == "Audit":
         return "only audits, and changes nothing"
     if policy.strict:
-        return "is strict: no options of your own, and no more traffic to a Revision that breaks it"
+        return "is strict: no options of your own, and no new traffic to a Revision that breaks it"
     return None
 
 
@@ -212,14 +180,17 @@ def _with_mode_and_priority(policy: Policy) -> str:
     return f"{policy.name} ({policy.mode}, priority {policy.priority})"
 
 
-def _paths_changed_by_hooks(result: PreviewResult) -> Iterator[str]:
+def _paths_changed_by_hooks(result: Preview) -> Iterator[str]:
     """The changed fields, without those that the built-in logic may have changed."""
-    before, after = result.request, result.object
-    if result.subject.is_workload:
-        # The built-in logic edits the template's annotations, or puts back the stored template.
-        is_kept = result.effect is Effect.TEMPLATE_KEPT
-        built_in = knative.TEMPLATE if is_kept else knative.TEMPLATE_ANNOTATIONS
-        before, after = put(before, built_in, {}), put(after, built_in, {})
+    before, after = result.request, result.review.object
+    if result.subject.has_pod:
+        # The built-in logic edits only the annotations of a template or a Revision.
+        ours = (
+            *(knative.TEMPLATE if result.subject.is_workload else ()),
+            "metadata",
+            "annotations",
+        )
+        before, after = put(before, ours, {}), put(after, ours, {})
     for operation in difference(before, after):
         # The path is a JSON Pointer, in which "~1" stands for "/" and "~0" for "~".
         steps = operation["path"].split("/")[1:]

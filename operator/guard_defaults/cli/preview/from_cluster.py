@@ -1,7 +1,7 @@
 """Reading what a preview needs from a cluster: the policies, namespaces and stored objects."""
 
-import asyncio
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -9,95 +9,68 @@ from guard_defaults.api.names import SERVING, Object
 from guard_defaults.api.unstructured import get
 from guard_defaults.cli import output
 from guard_defaults.cli.files.documents import Document
-from guard_defaults.cli.preview.request import kubectl_apply
-from guard_defaults.cli.preview.simulation import SimulationInputs
-from guard_defaults.cli.preview.subjects import Subject, find_namespaces, find_subjects
+from guard_defaults.cli.preview.facts import PreviewFacts
+from guard_defaults.cli.preview.subjects import Subject, namespace_labels
 from guard_defaults.cli.scope import read_assessor
-from guard_defaults.cluster import listers, resources
+from guard_defaults.cluster import listers
+from guard_defaults.cluster.resources import ROUTES
 from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.connection.resource import Resource
-from guard_defaults.knative import labels_of
-
-_CALLS_AT_ONCE = 8
+from guard_defaults.coverage.assessment import Assessor
 
 
-async def read_inputs(
-    cluster: Cluster,
-    subjects: Sequence[Subject],
-    documents: Sequence[Document],
-    namespace_flag: str | None,
-) -> SimulationInputs:
-    default_namespace = namespace_flag or cluster.namespace
-    policies = await listers.policies(cluster)
-    # The operator reviews Routes only while some policy has `spec.strict`.
-    is_strict = any(stored.policy and stored.policy.strict for stored in policies.values())
-    if is_strict:
-        subjects = [*subjects, *_other_routes(documents, subjects, namespace_flag)]
-
-    used = {subject.namespace(default_namespace) for subject in subjects}
-    in_input = find_namespaces(documents)
-    assessor = await read_assessor(cluster, policies, used - in_input.keys())
+async def read_facts(
+    cluster: Cluster, namespace: str, subjects: Sequence[Subject], documents: Sequence[Document]
+) -> PreviewFacts:
+    used = {subject.namespace(namespace) for subject in subjects}
+    assessor = await read_assessor(cluster, await listers.policies(cluster), used)
     labels = dict(assessor.namespaces)
-    # A Namespace in the input is applied along with the workloads.
-    for name in used & in_input.keys():
-        stored_namespace = await cluster.find(resources.NAMESPACES.path(name))
-        labels[name] = labels_of(kubectl_apply(in_input[name], stored_namespace))
-
-    stored: list[Object | None] = []
-    for start in range(0, len(subjects), _CALLS_AT_ONCE):
-        batch = subjects[start : start + _CALLS_AT_ONCE]
-        reads = [_read_stored(cluster, subject, default_namespace) for subject in batch]
-        stored += await asyncio.gather(*reads)
-    return SimulationInputs(
-        replace(assessor, namespaces=labels),
-        default_namespace,
-        list(zip(subjects, stored, strict=True)),
-        _Finder(cluster).find,
-        keep_defaults=is_strict and await listers.crd_has_field(cluster, "keepDefaults"),
-    )
+    for name, in_input in namespace_labels(documents).items():
+        labels[name] = {**labels.get(name, {}), **in_input}
+    return _StoredFacts(cluster, replace(assessor, namespaces=labels), namespace, documents)
 
 
-def _other_routes(
-    documents: Sequence[Document], subjects: Sequence[Subject], namespace_flag: str | None
-) -> Iterable[Subject]:
-    """The Routes in the input, but for those that a hook has made subjects already."""
-    taken = {subject.document for subject in subjects}
-    routes = [route for route in documents if route.kind == "Route" and route not in taken]
-    return find_subjects(routes, {(SERVING, "routes")}, namespace_flag)
+class _StoredFacts(PreviewFacts):
+    """A real cluster with the input laid over it. Nothing is sent to it but reads."""
 
-
-async def _read_stored(cluster: Cluster, subject: Subject, default_namespace: str) -> Object | None:
-    document = subject.document
-    name = get(document.object, "metadata", "name")
-    if not name:
-        return None
-    resource = Resource(document.group, subject.version, subject.resource, document.kind)
-    stored = await cluster.find(resource.path(name, subject.namespace(default_namespace)))
-    if stored or document.group == SERVING:
-        return stored
-    # A hook's kind may be cluster-scoped.
-    return await cluster.find(resource.path(name))
-
-
-class _Finder:
-    """Looks up the objects that a workload refers to, each only once.
-
-    If the user may not read a kind, the preview warns of that and goes on without it.
-    """
-
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(
+        self, cluster: Cluster, assessor: Assessor, namespace: str, documents: Sequence[Document]
+    ) -> None:
+        super().__init__(assessor, namespace, documents)
         self._cluster = cluster
         self._cache: dict[tuple[Resource, str, str], Object | None] = {}
         self._forbidden: set[tuple[Resource, str]] = set()
 
-    async def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
+    async def stored(self, subject: Subject) -> Object | None:
+        document, namespace = subject.document, subject.namespace(self.default_namespace)
+        name = get(document.object, "metadata", "name")
+        if not name:
+            return None
+        resource = Resource(document.group, subject.version, subject.resource, document.kind)
+        stored = await self._cluster.find(resource.path(name, namespace))
+        if stored or document.group == SERVING:
+            return stored
+        # A hook's kind may be cluster-scoped.
+        return await self._cluster.find(resource.path(name))
+
+    async def routes(self, namespace: str) -> AsyncIterator[Object]:
+        with self._warning_if_forbidden(ROUTES, namespace):
+            async for route in listers.list_objects(self._cluster, ROUTES, namespace):
+                yield route
+
+    async def _read(self, resource: Resource, namespace: str, name: str) -> Object | None:
         key = resource, namespace, name
         if key not in self._cache and (resource, namespace) not in self._forbidden:
-            try:
-                self._cache[key] = await self._cluster.named(resource, namespace, name)
-            except ApiError as error:
-                if error.status != HTTPStatus.FORBIDDEN:
-                    raise
-                self._forbidden.add((resource, namespace))
-                output.warn(f"you may not read {resource.plural} in {namespace}; none is checked")
+            with self._warning_if_forbidden(resource, namespace):
+                self._cache[key] = await self._cluster.named(*key)
         return self._cache.get(key)
+
+    @contextlib.contextmanager
+    def _warning_if_forbidden(self, resource: Resource, namespace: str) -> Iterator[None]:
+        try:
+            yield
+        except ApiError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            self._forbidden.add((resource, namespace))
+            output.warn(f"you may not read {resource.plural} in {namespace}; none is checked")

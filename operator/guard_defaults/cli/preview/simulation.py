@@ -1,265 +1,184 @@
-"""Putting each object through the operator's own admission chain, as if it were being applied.
+"""Putting each object through the operator's own admission chain, as if it were being deployed.
 
-The chain is the built-in defaulting and checks, with any installed hooks (plug-ins) among them. A
-strict policy is one with `spec.strict`, under which changes to traffic are reviewed too.
+The chain is the built-in defaulting and checks, with any installed hooks among them. The file is
+the whole request: each deploy tool merges it into the stored object in a way of its own.
 """
 
+import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from enum import Enum, auto
 from typing import NamedTuple
 
 from guard_defaults import knative
 from guard_defaults.admission import traffic
 from guard_defaults.admission.chain import Chain
+from guard_defaults.admission.facts import resolve
 from guard_defaults.admission.hook_loading import NamedHook
 from guard_defaults.admission.hook_runner import HookError
 from guard_defaults.admission.review import RefusedError, Review
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import SERVING, Object
-from guard_defaults.api.text import at_most
+from guard_defaults.api.qpoptions import is_for_extensions
+from guard_defaults.api.text import at_most, quoted
 from guard_defaults.api.unstructured import MalformedError, get, put
-from guard_defaults.cli.files import shapes
-from guard_defaults.cli.files.documents import Document
-from guard_defaults.cli.preview import revision_reuse
-from guard_defaults.cli.preview.request import keeps_revision_name, kubectl_apply, with_stored_pod
+from guard_defaults.cli.files.shapes import name_of
+from guard_defaults.cli.preview.facts import PreviewFacts
 from guard_defaults.cli.preview.subjects import Subject
-from guard_defaults.cluster.resources import CONFIGURATIONS, REVISIONS, SERVICE_ACCOUNTS
-from guard_defaults.connection.resource import Resource
-from guard_defaults.coverage.assessment import Assessor
-from guard_defaults.policy import conflicts, writes
+from guard_defaults.policy import conflicts, revisions, shorthand
+from guard_defaults.policy.ownership import StoredTemplate, tool_of, users_annotations
 from guard_defaults.policy.policies import Resolution
 
 USER = "guard-defaults:preview"
 """The user name that hooks see."""
 
-_CHANGED_UNDER_SAME_NAME = (
-    "Knative refuses a changed template under an unchanged spec.template.metadata.name, and "
-    "counts its own defaults as changes if the file lacks them; give a new name"
-)
-_EXPORT_EXISTS = "it exists already, so `kn service import` would stop; it is previewed as new"
+_READS_AT_ONCE = 8
 
 
-async def _find_nothing(resource: Resource, namespace: str, name: str) -> None:
-    return None
-
-
-class SimulationInputs(NamedTuple):
-    """The objects to preview, and the cluster, real or imagined, to which they are applied."""
-
-    assessor: Assessor
-    default_namespace: str
-    """For the objects that name none."""
-    subjects: Sequence[tuple[Subject, Object | None]]
-    """Each with the stored object, if there is one."""
-    find: traffic.Finder = _find_nothing
-    """Looks up any other stored object."""
-    keep_defaults: bool = True
-    """Whether the cluster's CRD has that field, for the exemption that a refusal offers."""
-
-
-class Effect(Enum):
-    """What applying an object would do."""
-
-    CREATED = auto()
-    UPDATED = auto()
-    """For a kind that has no template."""
-    NEW_REVISION = auto()
-    TEMPLATE_KEPT = auto()
-    REVISION_REUSED = auto()
-    REVISION_NAME_TAKEN = auto()
-    REFUSED = auto()
-
-
-class PreviewResult(NamedTuple):
+class Preview(NamedTuple):
     """What would become of one object."""
 
     subject: Subject
-    namespace: str
     request: Object
     """The object as it reached the chain."""
-    object: Object
-    """The object as the chain left it."""
-    resolution: Resolution | None
-    """What the policies ask of it. None for a kind that they do not select."""
-    effect: Effect
-    refusal: str | None
-    warnings: list[str]
+    review: Review
+    """With the object as the chain left it, and the warnings."""
+    refusal: str | None = None
+    resolution: Resolution | None = None
+    """What the policies ask of it. None for a kind or a namespace that they do not select."""
+    revision: StoredTemplate | None = None
+    """The values with which its Revision would run."""
 
 
-class Simulation:
-    """Applies objects in the input's order. Nothing is sent to the cluster but reads."""
+async def simulate(
+    facts: PreviewFacts, links: Sequence[NamedHook], subjects: Sequence[Subject]
+) -> list[Preview]:
+    """Preview the objects in the input's order."""
+    chain, previews = Chain(links, facts), []
+    for start in range(0, len(subjects), _READS_AT_ONCE):
+        batch = subjects[start : start + _READS_AT_ONCE]
+        all_stored = await asyncio.gather(*map(facts.stored, batch))
+        for subject, stored in zip(batch, all_stored, strict=True):
+            previews.append(await _preview(facts, chain, subject, stored))
+    return previews
 
-    def __init__(
-        self, inputs: SimulationInputs, links: Sequence[NamedHook], documents: Iterable[Document]
-    ) -> None:
-        self._inputs = inputs
-        self._assessor = inputs.assessor
-        self._has_strict_policy = any(policy.strict for policy in inputs.assessor.policies.policies)
-        # These three go by "namespace/name".
-        self._accounts_in_input = {
-            self._key(document.object): document.object
-            for document in documents
-            if document.is_core("ServiceAccount")
-        }
-        self._configurations_in_input: dict[str, Object] = {}
-        self._tokenless_accounts: set[str] = set()
-        self._chain = Chain(
-            links, self._resolve, is_tokenless=self._tokenless_accounts.__contains__
-        )
 
-    async def apply(self, subject: Subject, stored: Object | None) -> PreviewResult:
-        document, namespace = subject.document, subject.namespace(self._inputs.default_namespace)
-        warnings = [_EXPORT_EXISTS] if subject.export and subject.is_workload and stored else []
-        # `kn service import` only ever creates.
-        stored = None if subject.export else stored
-        request = _request(subject, namespace, stored)
-        review = Review(
-            operation="UPDATE" if stored else "CREATE",
-            group=document.group,
-            version=subject.version,
-            resource=subject.resource,
-            namespace=namespace,
-            object=request,
-            old=stored,
-            username=USER,
-            dry_run=True,
-            warnings=warnings,
-        )
-        refusal = await self._admit(subject, review)
-        effect = _effect(subject, review.object, stored)
-        if stored and effect is Effect.NEW_REVISION and keeps_revision_name(review.object, stored):
-            refusal = refusal or _CHANGED_UNDER_SAME_NAME
-        if refusal:
-            effect = Effect.REFUSED
-        elif subject.is_workload and not subject.export:
-            effect = await self._check_revision_name(review, effect)
-
-        resolution = None
-        # A hook may have left labels that are not strings. The refusal then says so.
-        with contextlib.suppress(MalformedError):
-            if subject.is_workload or subject.is_revision:
-                resolution = await self._resolve(namespace, review.object, stored)
-            if subject.is_workload and resolution:
-                review.warnings += self._exemption_warnings(review, resolution)
-                # A Revision later in the input is selected by the labels of its Configuration,
-                # which for a Service are the Service's own.
-                if not (refusal and stored):
-                    self._configurations_in_input[self._key(request)] = review.object
-        warnings = [text for text in dict.fromkeys(review.warnings) if text not in (refusal or "")]
-        return PreviewResult(
-            subject, namespace, request, review.object, resolution, effect, refusal, warnings
-        )
-
-    async def _admit(self, subject: Subject, review: Review) -> str | None:
-        """Run what the operator's webhooks would run. Returns the refusal, if there is one."""
-        if self._assessor.exclusion(review.namespace):
-            return None
-        document = subject.document
-        is_route = (review.group, review.resource) == (SERVING, "routes")
-        try:
-            if subject.is_workload:
-                await self._look_up_service_account(review)
-            await self._chain.run("mutate", review)
-            await self._chain.run("validate", review)
-            if self._has_strict_policy and (subject.is_workload or is_route):
-                document.raise_first(shapes.TrafficShape.errors(document.object))
-                await traffic.check_write(
-                    review,
-                    self._assessor.policies,
-                    self._assessor.labels(review.namespace),
-                    # An imported Service is created before any of its Revisions.
-                    _find_nothing if subject.export else self._find,
-                    keep_defaults=self._inputs.keep_defaults,
-                )
-        except RefusedError as error:
-            return str(error)
-        except HookError as error:
-            raise CannotRunError(f"{document.file}:{document.line}: {error}") from error
-        return None
-
-    async def _check_revision_name(self, review: Review, effect: Effect) -> Effect:
-        """If the template names a Revision that exists, warn of what differs."""
-        name = knative.revision_name(review.object)
-        revision = await self._find(REVISIONS, review.namespace, name) if name else None
-        if revision is None:
-            return effect
-        is_rollback = effect is not Effect.TEMPLATE_KEPT
-        review.warnings += at_most(revision_reuse.warnings(review.object, revision, is_rollback))
-        if effect is not Effect.NEW_REVISION:
-            return effect
-        is_reused = revision_reuse.is_reused(review.object, revision)
-        return Effect.REVISION_REUSED if is_reused else Effect.REVISION_NAME_TAKEN
-
-    async def _look_up_service_account(self, review: Review) -> None:
-        """The chain cannot wait for a look-up, so note beforehand if the account gives no token."""
-        name = knative.service_account_of(knative.pod_spec_of(review.object))
-        key = f"{review.namespace}/{name}"
-        account = await self._find(SERVICE_ACCOUNTS, review.namespace, name)
-        # A ServiceAccount in the input is applied along with the workloads.
-        if key in self._accounts_in_input:
-            account = kubectl_apply(self._accounts_in_input[key], account)
-        if knative.token_setting(account) is False:
-            self._tokenless_accounts.add(key)
-
-    def _exemption_warnings(self, review: Review, resolution: Resolution) -> Iterator[str]:
-        """A warning for each Enforce policy that outranks the workload's strongest exemption."""
-        exemption = resolution.relaxed_by or resolution.hidden_by
-        if exemption is None or self._assessor.exclusion(review.namespace):
-            return
-        labels = knative.labels_of(review.object)
-        for warning in conflicts.exemption_warnings(
-            replace(exemption, workloads=frozenset([self._key(review.object)])),
-            self._assessor.policies,
-            self._assessor.namespaces,
-            workload_labels=lambda namespace, name: labels,
-        ):
-            yield f"policy {exemption.name}: {warning}"
-
-    async def _resolve(self, namespace: str, obj: Object, stored: Object | None) -> Resolution:
-        return await self._assessor.policies.resolve_object(
-            self._assessor.labels(namespace),
-            obj,
-            stored,
-            lambda name: self._find(CONFIGURATIONS, namespace, name),
-        )
-
-    async def _find(self, resource: Resource, namespace: str, name: str) -> Object | None:
-        key = f"{namespace}/{name}"
-        if resource == CONFIGURATIONS and key in self._configurations_in_input:
-            return self._configurations_in_input[key]
-        return await self._inputs.find(resource, namespace, name)
-
-    def _key(self, obj: Object) -> str:
-        namespace = get(obj, "metadata", "namespace") or self._inputs.default_namespace
-        return f"{namespace}/{shapes.name_of(obj)}"
+async def _preview(
+    facts: PreviewFacts, chain: Chain, subject: Subject, stored: Object | None
+) -> Preview:
+    namespace, warnings = subject.namespace(facts.default_namespace), []
+    # `kn service import` only ever creates, and a Revision gets its values only as it is created.
+    if stored and (subject.export or subject.is_revision):
+        stored, warnings = None, ["it exists already, and is previewed as new"]
+    request = _request(subject, namespace, stored)
+    review = Review(
+        operation="UPDATE" if stored else "CREATE",
+        group=subject.document.group,
+        version=subject.version,
+        resource=subject.resource,
+        namespace=namespace,
+        object=request,
+        old=stored,
+        username=USER,
+        dry_run=True,
+        warnings=warnings,
+    )
+    if facts.assessor.exclusion(namespace):
+        return Preview(subject, request, review)
+    refusal = await _admit(facts, chain, subject, review)
+    resolution = revision = None
+    # A hook may have left labels that are not strings. The refusal then says so.
+    with contextlib.suppress(MalformedError):
+        if subject.has_pod:
+            resolution = await resolve(facts, namespace, review.object, stored)
+            pod = knative.pod_template_of(review.object, facts.is_tokenless)
+            # For a template that is stored bare, this is where the values come in.
+            annotations = revisions.at_creation(resolution, pod).annotations
+            revision = StoredTemplate.of_pod(pod._replace(annotations=annotations))
+        if subject.is_workload and resolution:
+            review.warnings += _exemption_warnings(facts, review, resolution)
+            review.warnings += _unnamed_values(facts, review, resolution)
+            if not (refusal and stored):
+                facts.note_deploy(namespace, review.object, stored)
+    review.warnings = [
+        text for text in dict.fromkeys(review.warnings) if text not in (refusal or "")
+    ]
+    return Preview(subject, request, review, refusal, resolution, revision)
 
 
 def _request(subject: Subject, namespace: str, stored: Object | None) -> Object:
-    """The object that would reach the operator, after kubectl or kn, and after Knative."""
-    manifest = put(subject.document.object, ("metadata", "namespace"), namespace)
+    request = put(subject.document.object, ("metadata", "namespace"), namespace)
     if subject.export and subject.is_revision:
         # kn makes the Configuration of the imported Service the owner of each Revision.
-        name = shapes.name_of(subject.export.object["spec"]["service"])
+        name = name_of(subject.export.object["spec"]["service"])
         owner = {"apiVersion": f"{SERVING}/v1", "kind": "Configuration", "name": name}
-        return put(manifest, ("metadata", "ownerReferences"), [owner | {"controller": True}])
-    if subject.export:
-        return manifest
-    request = kubectl_apply(manifest, stored)
+        return put(request, ("metadata", "ownerReferences"), [owner | {"controller": True}])
     if stored is None or not subject.is_workload:
         return request
-    defaulted = with_stored_pod(request, stored)
-    # If the template changes anyway, keep the file's pod. The stored one holds what the hooks added
-    # last time, and they would be run on their own output.
-    return request if defaulted is None or writes.is_deploy(defaulted, stored) else defaulted
+    if tool_of(stored):
+        # These say who owns the template, and are in no file.
+        for field in ("ownerReferences", "managedFields"):
+            request = put(request, ("metadata", field), get(stored, "metadata", field))
+    # A field that no stored template has makes this a deploy, even if the file has not changed.
+    return put(request, (*knative.TEMPLATE, "previewed"), True)
 
 
-def _effect(subject: Subject, obj: Object, stored: Object | None) -> Effect:
-    if stored is None:
-        return Effect.CREATED
-    if not subject.is_workload:
-        return Effect.UPDATED
-    same_annotations = knative.template_annotations(obj) == knative.template_annotations(stored)
-    is_kept = same_annotations and not writes.is_deploy(obj, stored)
-    return Effect.TEMPLATE_KEPT if is_kept else Effect.NEW_REVISION
+async def _admit(facts: PreviewFacts, chain: Chain, subject: Subject, review: Review) -> str | None:
+    """Run what the operator's webhooks would run. Returns the refusal, if there is one."""
+    try:
+        for phase in ("mutate", "validate"):
+            if subject.has_pod:
+                await facts.look_up_account(review.namespace, review.object)
+            await chain.run(phase, review)
+        # An imported Service is created before any of the Revisions that its traffic names.
+        if (subject.is_workload or review.is_route) and not subject.export:
+            await traffic.check_write(review, facts)
+    except RefusedError as error:
+        return str(error)
+    except HookError as error:
+        raise CannotRunError(f"{subject.document.file}:{subject.document.line}: {error}") from error
+    return None
+
+
+def _unnamed_values(facts: PreviewFacts, review: Review, resolution: Resolution) -> Iterator[str]:
+    """A warning of the team's stored values that bear on the result, and that the file lacks."""
+    if review.old is None:
+        return
+    in_file = users_annotations(review.object)
+    unnamed = [
+        f"{key}: {quoted(value)}"
+        for key, value in users_annotations(review.old).items()
+        if key not in in_file
+        and (
+            is_for_extensions(key)
+            or key in resolution.winners
+            or key.lower().startswith(shorthand.PREFIX)
+        )
+    ]
+    labels = knative.labels_of(review.object)
+    unnamed += [
+        f"the label {key}: {quoted(value)}"
+        for key, value in knative.labels_of(review.old).items()
+        if key not in labels and key in facts.policies.object_keys
+    ]
+    if unnamed:
+        yield (
+            f"the stored {review.old['kind']} has {', '.join(at_most(unnamed))}, which the file "
+            "does not name; this preview holds if your deploy tool removes that"
+        )
+
+
+def _exemption_warnings(
+    facts: PreviewFacts, review: Review, resolution: Resolution
+) -> Iterator[str]:
+    """A warning for each Enforce policy that outranks the workload's strongest exemption."""
+    exemption = resolution.relaxed_by or resolution.hidden_by
+    if exemption is None:
+        return
+    for warning in conflicts.exemption_warnings(
+        replace(exemption, workloads=frozenset([f"{review.namespace}/{name_of(review.object)}"])),
+        facts.policies,
+        facts.assessor.namespaces,
+        workload_labels=lambda namespace, name: knative.labels_of(review.object),
+    ):
+        yield f"policy {exemption.name}: {warning}"

@@ -16,6 +16,7 @@ from guard_defaults.api.validation import Finding, Path
 from guard_defaults.cli import output
 from guard_defaults.cli.files import policies, shapes
 from guard_defaults.cli.files.documents import Document
+from guard_defaults.knative import labels_of
 
 GroupResource = tuple[str, str]
 """An API group and the plural name of a resource in it."""
@@ -25,6 +26,7 @@ _KNATIVE_KINDS: dict[str, tuple[str, type[shapes.Shape]]] = {
     "Service": ("services", shapes.WorkloadShape),
     "Configuration": ("configurations", shapes.WorkloadShape),
     "Revision": ("revisions", shapes.TemplateShape),
+    "Route": ("routes", shapes.RouteShape),
 }
 _KN_GROUP = "client.knative.dev"
 
@@ -50,6 +52,10 @@ class Subject(NamedTuple):
     def is_revision(self) -> bool:
         return (self.document.group, self.resource) == (SERVING, "revisions")
 
+    @property
+    def has_pod(self) -> bool:
+        return self.is_workload or self.is_revision
+
     def namespace(self, default: str) -> str:
         return get(self.document.object, "metadata", "namespace") or default
 
@@ -57,7 +63,7 @@ class Subject(NamedTuple):
 def find_subjects(
     documents: Iterable[Document], also: Set[GroupResource], namespace_flag: str | None
 ) -> Iterator[Subject]:
-    """Knative's Services, Configurations and Revisions, and the objects of the resources `also`.
+    """Knative's objects, and those of the resources `also`.
 
     Raises FileError for one that the API server would refuse before it calls any webhook.
     """
@@ -73,14 +79,14 @@ def find_subjects(
             yield Subject(document, resource)
 
 
-def find_namespaces(documents: Iterable[Document]) -> dict[str, Object]:
-    """The Namespace objects in the input, by name."""
+def namespace_labels(documents: Iterable[Document]) -> dict[str, dict[str, str]]:
+    """The labels of each Namespace in the input, by its name."""
     namespaces = {}
     for document in documents:
         if document.is_core("Namespace"):
             document.raise_first(shapes.ResourceShape.errors(document.object))
             document.raise_first(shapes.metadata_errors(document.object))
-            namespaces[shapes.name_of(document.object)] = document.object
+            namespaces[shapes.name_of(document.object)] = labels_of(document.object)
     return namespaces
 
 
