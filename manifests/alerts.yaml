@@ -128,6 +128,15 @@ spec:
             description: >-
               `guard-defaults report -A --unguarded` names them. On the other workloads Guard runs,
               which does not mean that it blocks: the same command without the flag tells.
+        - alert: GuardDefaultsWorkloadsUnknown
+          expr: max(guard_defaults_workloads{protection="unknown"}) > 0
+          for: 1h
+          labels:
+            severity: info
+          annotations:
+            runbook: docs/troubleshooting.md#a-service-is-not-guarded
+            summary: For {{ $value }} workloads it cannot be told whether Guard runs.
+            description: "`guard-defaults report -A` says why. A Revision's pods may be failing."
         - alert: GuardDefaultsCountsStale
           expr: min(guard_defaults_policy_condition{condition="Counted"}) < 1
           for: 15m

@@ -1,20 +1,24 @@
 """Which traffic is guarded: the status, the metrics, `report` and PolicyReports say the same."""
 
-import csv
 import json
-import os
-import subprocess
-import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
-import yaml
 
 from guard_defaults.sandbox.knative_crds import stand_in
 from tests.support import guard_service
 from tests.support.api import ref
-from tests.support.command import run, written
-from tests.support.objects import ACTIVATE, CONTROLLER, ON, conditions, owned, policy, service
+from tests.support.command import run
+from tests.support.objects import (
+    ACTIVATE,
+    CONTROLLER,
+    GUARDED,
+    ON,
+    annotations,
+    conditions,
+    owned,
+    service,
+)
 from tests.support.sandbox import metric, stopped
 from tests.support.waiting import eventually
 from tests.support.workloads import revision_of, route, traffic
@@ -87,6 +91,11 @@ def faults(proxy):
     proxy.heal()
 
 
+def set_guard_service_ready(cluster, ready):
+    guard_service.set_ready(cluster.api, ready)
+    guard_service.poll_now(cluster)
+
+
 def report(cluster, *flags):
     return run("report", "-n", "shop", *flags, cluster=cluster)
 
@@ -136,45 +145,14 @@ def test_status_metrics_and_report_agree(shop, operator):
         "split": ("partly", "old-revision", "ns-shop", "none"),
     }
     assert ran.code == 0, ran.err
+    outdated = [f"shop/{name}" for name, item in ran.by_name.items() if item["state"] == "outdated"]
+    assert outdated == coverage(shop)["sample"]["outdated"] == ["shop/old", "shop/split"]
     assert report(shop, "--fail-on", "unguarded").code == 1
     assert report(shop, "good", "--fail-on", "unguarded").code == 0
     assert metric(operator, "guard_defaults_unguarded_workloads", reason="opted-out") == 1
     assert metric(operator, "guard_defaults_unguarded_workloads") == 4
-    assert metric(operator, "guard_defaults_namespace_unguarded_workloads", namespace="shop") == 4
+    assert "shop" not in operator.get("/metrics")[1]
     assert metric(operator, "guard_defaults_workloads", protection="guarded") == 1
-
-
-def test_report_filters_its_rows_and_gives_them_in_each_form(shop):
-    filters = "--unguarded", "--state", "current,outdated"
-    data = report(shop, *filters, "-o", "json").json
-    assert [item["name"] for item in data["items"]] == ["maps", "old", "split"]
-    assert data["summary"]["workloads"] == 5
-    as_yaml = yaml.safe_load(report(shop, *filters, "-o", "yaml").out)
-    assert as_yaml | {"generatedAt": ""} == data | {"generatedAt": ""}
-    rows = list(csv.DictReader(report(shop, *filters, "-o", "csv").out.splitlines()))
-    assert [row["protection"] for row in rows] == ["unguarded", "unguarded", "partly"]
-    assert rows[1]["detail"].startswith("'+queueproxy-podinfo=enabled")
-    for form in ("json", "yaml"):
-        assert yaml.safe_load(report(shop, "--state", "violating", "-o", form).out)["items"] == []
-
-
-def test_report_says_what_enforce_would_do(shop, tmp_path):
-    file = written(tmp_path / "audit.yaml", policy(mode="Audit", **ON))
-    ran = report(shop, "--policies", file, "-o", "json")
-    counts = {"current": 3, "outdated": 1, "overridden": 0, "violating": 1}
-    assert (ran.code, ran.json["summary"]["underEnforce"]) == (0, {"cluster": counts})
-    assert ACTIVATE in ran.by_name["off"]["underEnforce"]["cluster"]["refusals"][0]
-
-
-def test_report_shows_progress_on_a_terminal_and_keeps_it_out_of_the_result(shop):
-    ours, theirs = os.openpty()
-    command = [sys.executable, "-m", "guard_defaults", "report", "-n", "shop", "-o", "json"]
-    env = shop.env | {"TERM": "xterm"}
-    ran = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=theirs, timeout=60)
-    os.close(theirs)
-    with os.fdopen(ours, "rb", buffering=0) as terminal:
-        assert b"Reading" in terminal.read(4096)
-    assert len(json.loads(ran.stdout)["items"]) == 5
 
 
 def test_a_hardened_service_account_shows(shop, scratch):
@@ -183,6 +161,21 @@ def test_a_hardened_service_account_shows(shop, scratch):
     shop.api.apply(hardened)
     assert_unguarded(shop, f"{scratch}/app")
     shop.api.delete(hardened)
+    assert_unguarded(shop)
+
+
+def test_the_counts_go_by_the_revisions_whatever_the_template_has(shop, scratch):
+    knative = shop.client(CONTROLLER)
+    stored = deploy(shop, scratch, "app", annotations={ACTIVATE: "disable"})
+    tools = shop.api.create(owned(service("tool", scratch), "InferenceService"))
+    assert not annotations(tools)
+    knative.create(revision_of(tools))
+    knative.patch(tools, traffic({"tool-00001": 100}), "/status")
+    assert_unguarded(shop, f"{scratch}/app")
+    eventually(lambda: coverage(shop)["matched"] == 7)
+    assert coverage(shop)["sample"]["outdated"] == ["shop/old", "shop/split"]
+
+    shop.api.patch(revision_of(stored), {"metadata": {"annotations": GUARDED}})
     assert_unguarded(shop)
 
 
@@ -217,7 +210,7 @@ def test_after_five_minutes_without_guard_service_a_new_leader_counts_all_as_ung
         return (policy_report(shop, "shop") or {}).get("summary", {}).get("fail")
 
     install_report_crd()
-    guard_service.set_ready(shop.api, False)
+    set_guard_service_ready(shop, False)
     try:
         shop.wait_for("cluster", "PrerequisitesMet", "False", "GuardServiceNotReady")
         assert good() == ("unknown", "unreadable")
@@ -237,7 +230,7 @@ def test_after_five_minutes_without_guard_service_a_new_leader_counts_all_as_ung
         assert condition["reason"] == "GuardServiceNotReady"
         assert condition["lastTransitionTime"] == earlier
     finally:
-        guard_service.set_ready(shop.api, True)
+        set_guard_service_ready(shop, True)
         shop.wait_for("cluster", "PrerequisitesMet", "True")
     assert_unguarded(shop)
 
@@ -272,7 +265,7 @@ def test_policy_reports_come_with_their_api_and_are_written_only_on_change(
     eventually(lambda: "does not serve wgpolicyk8s.io" in operator.process.log.read_text())
     install_report_crd()
     stored = eventually(lambda: policy_report(shop, "shop"))
-    assert stored["summary"] == {"fail": 4, "error": 0, "warn": 1, "skip": 1, "pass": 4}
+    assert stored["summary"] == {"fail": 4, "error": 0, "warn": 2, "skip": 1, "pass": 3}
     assert stored["metadata"]["labels"] == {"app.kubernetes.io/name": "guard-defaults"}
     first = stored["results"][0]
     assert (first["resources"][0]["name"], first["result"]) == ("maps", "fail")

@@ -18,8 +18,7 @@ from tests.support.objects import (
     policy,
     service,
 )
-from tests.support.sandbox import metric, stopped
-from tests.support.specs import EXAMPLES
+from tests.support.sandbox import metric, running, stopped
 from tests.support.waiting import eventually
 from tests.support.webhook import Webhook
 
@@ -28,6 +27,10 @@ KNATIVE_WORKLOADS = "services.serving.knative.dev,configurations"
 
 def status(cluster, name="cluster"):
     return cluster.api.get(ref("GuardDefaults", name)).get("status", {})
+
+
+def message(cluster, name, condition):
+    return conditions({"status": status(cluster, name)})[condition]["message"]
 
 
 def assert_coverage(cluster, name, **counts):
@@ -49,7 +52,6 @@ def test_a_ready_policy_shows_its_conditions_annotations_columns_and_events(clus
         "RequirementsMet": "True",
         "WebhooksReady": "True",
         "PrerequisitesMet": "Unknown",
-        "OutageSafe": "False",
         "Counted": "True",
         "Ready": "True",
     }
@@ -67,17 +69,15 @@ def test_a_ready_policy_shows_its_conditions_annotations_columns_and_events(clus
     eventually(lambda: "Ready is True" in cluster.kubectl("describe", "gd", "cluster"))
 
 
-@pytest.mark.parametrize("file", EXAMPLES, ids=lambda file: file.name)
-def test_each_example_turns_ready_with_no_warning(cluster, file):
-    assert cluster.run_kubectl("apply", "-f", file).stderr == ""
-    assert "condition met" in cluster.kubectl("wait", "--for=condition=Ready", "-f", file)
-
-
-def test_the_webhook_warns_with_a_suggestion(cluster):
-    cluster.api.create(policy(qpoptions={"guard-config-use-crds": "true"}))
+def test_a_warning_and_a_lost_key_are_named(cluster):
+    misspelt = {"guard-config-use-crds": "true"}
+    cluster.api.create(policy("second", guard={"enabled": False}, qpoptions=misspelt))
     assert 'did you mean "use-crd"?' in cluster.api.warnings
-    accepted = conditions(cluster.wait_for("cluster", "Accepted", "True"))["Accepted"]
-    assert 'did you mean "use-crd"?' in accepted["message"]
+    cluster.set_policy("first", **ON)
+    conflict = {"key": ACTIVATE, "lostTo": "first"}
+    eventually(lambda: status(cluster, "second").get("conflicts") == [conflict])
+    assert 'did you mean "use-crd"?' in message(cluster, "second", "Accepted")
+    assert "conflicts" not in status(cluster, "first")
 
 
 @pytest.fixture
@@ -102,7 +102,7 @@ def test_coverage_follows_services_and_policies(cluster, operator, workloads_del
         "overridden": [f"{namespace}/off"],
     }
     name = "guard_defaults_policy_workloads"
-    eventually(lambda: metric(operator, name, policy="cluster", state="outdated") == 12)
+    eventually(lambda: metric(operator, name, policy="(others)", state="outdated") == 12)
 
     api.patch(old[0], {"metadata": {"annotations": {ROLLOUT: "1"}}})
     api.delete(old[1])
@@ -112,29 +112,64 @@ def test_coverage_follows_services_and_policies(cluster, operator, workloads_del
     api.patch(ref("Namespace", namespace), {"metadata": {"labels": {"counted": None}}})
     assert_coverage(cluster, "cluster", outdated=2)
     cluster.delete_policies()
-    eventually(lambda: metric(operator, name, policy="cluster") == 0)
+    eventually(lambda: metric(operator, name) == 0)
 
 
-def test_an_exemption_says_when_a_higher_enforce_policy_selects_its_workload(cluster, namespace):
-    production = {"env": "production"}
-    selecting = {"priority": 10, "namespaceSelector": {"matchLabels": production}}
-    cluster.set_policy("production", mode="Enforce", **ON, **selecting)
-    cluster.set_policy("free", mode="Exempt", workloads=[f"{namespace}/cart"])
+def test_the_counts_stay_right_for_what_the_leader_does_not_keep(
+    cluster, namespace, workloads_deleted_afterwards
+):
+    long_option = {"qpoption.knative.dev/guard-config-podname": "x" * 100_000}
+    for name, own in {
+        "same": {"note": "1"},
+        "other": {"note": "2"},
+        "too-large-to-keep": long_option | {"note": "1"},
+        "no-room": {"filler": "x" * (256 * 1024 - 10)},
+    }.items():
+        cluster.api.create(service(name, namespace, annotations=own, labels={"tier": name}))
+    cluster.set_policy(**ON, mode="Enforce")
+    found = assert_coverage(cluster, "cluster", outdated=2, violating=2)
+    assert found["sample"]["violating"] == [
+        f"{namespace}/no-room",
+        f"{namespace}/too-large-to-keep",
+    ]
 
-    def accepted():
-        return conditions({"status": status(cluster, "free")})["Accepted"]["message"]
+    labelled = {"matchExpressions": [{"key": "tier", "operator": "Exists"}]}
+    cluster.set_policy("note", templateAnnotations={"note": "1"}, objectSelector=labelled)
+    found = eventually(lambda: status(cluster, "note").get("coverage"))
+    assert (found["matched"], found["current"]) == (4, 2)
+    assert found["sample"]["overridden"] == [f"{namespace}/other"]
 
-    assert "production" not in accepted()
-    cluster.api.patch(ref("Namespace", namespace), {"metadata": {"labels": production}})
-    eventually(lambda: accepted().startswith("Raise spec.priority to 10"))
+
+def test_an_exemption_says_which_of_its_workloads_do_not_exist(
+    cluster, namespace, workloads_deleted_afterwards
+):
+    cluster.api.create(service("cart", namespace))
+    cluster.set_policy("free", mode="Exempt", workloads=[f"{namespace}/cart", f"{namespace}/crat"])
+    warning = f"Check spec.workloads, because no such workload exists: {namespace}/crat."
+    eventually(lambda: message(cluster, "free", "Accepted").startswith(warning))
+    cluster.api.create(service("crat", namespace, kind="Configuration"))
+    eventually(lambda: "crat" not in message(cluster, "free", "Accepted"))
 
 
-def test_a_key_lost_at_equal_priority_is_named(cluster):
-    cluster.set_policy("second", guard={"enabled": False, "monitorPod": True})
-    cluster.set_policy("first", **ON)
-    conflict = {"key": ACTIVATE, "lostTo": "first"}
-    eventually(lambda: status(cluster, "second").get("conflicts") == [conflict])
-    assert "conflicts" not in status(cluster, "first")
+def test_short_of_memory_the_leader_gives_up_counting_and_goes_on_answering(cluster, operator):
+    cluster.set_policy(**ON)
+    assert_coverage(cluster, "cluster")
+    with stopped(operator), running(cluster, f"--memory-limit={64 * 2**20}"):
+        stored = cluster.wait_for("cluster", "Counted", "False", "OutOfMemory")
+        assert "resources.limits.memory" in conditions(stored)["Counted"]["message"]
+        assert "coverage" not in stored["status"]
+        cluster.wait_for("cluster", "Ready", "True")
+        assert cluster.defaults() == GUARDED
+    cluster.wait_for("cluster", "Counted", "True")
+
+
+def test_a_condition_that_the_operator_no_longer_has_is_removed(cluster):
+    cluster.set_policy(**ON)
+    stored = cluster.wait_for("cluster", "Counted", "True")
+    stale = conditions(stored)["Ready"] | {"type": "OutageSafe"}
+    patch = {"status": {"conditions": [*stored["status"]["conditions"], stale]}}
+    assert "OutageSafe" in conditions(cluster.api.patch(stored, patch, "/status"))
+    eventually(lambda: "OutageSafe" not in conditions({"status": status(cluster)}))
 
 
 @pytest.fixture
@@ -143,7 +178,7 @@ def knative_namespace(cluster):
     cluster.api.apply(ref("Namespace", guard_service.NAMESPACE))
     yield
     cluster.kubectl("delete", "configmaps,services,endpoints", "--all", "-n", "knative-serving")
-    cluster.set_policy(**ON)
+    guard_service.poll_now(cluster)
     cluster.wait_for("cluster", "PrerequisitesMet", "Unknown", "KnativeConfigNotFound")
 
 
@@ -164,8 +199,10 @@ def test_prerequisites_follow_knatives_set_up_and_leave_ready_alone(cluster, kna
     guard_service.configure(
         api, "deployment", image | {"queue-sidecar-token-audiences": "guard-service"}
     )
+    guard_service.poll_now(cluster)
     missing = cluster.wait_for("cluster", "PrerequisitesMet", "False", "GuardServiceMissing")
     guard_service.install(api)
+    guard_service.poll_now(cluster)
     after = conditions(cluster.wait_for("cluster", "PrerequisitesMet", "True"))
 
     def since(found):
@@ -177,8 +214,8 @@ def test_prerequisites_follow_knatives_set_up_and_leave_ready_alone(cluster, kna
 
 
 def test_security_guards_own_webhook_is_pointed_out(cluster):
-    cluster.set_policy(**ON)
     with Webhook(cluster, "webhook.services.guard.security.knative.dev", lambda *_: None):
+        cluster.set_policy(**ON)
         eventually(lambda: "overwrites template annotations" in json.dumps(status(cluster)))
 
 

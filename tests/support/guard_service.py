@@ -41,6 +41,12 @@ def set_ready(api, ready):
     api.apply(ref("Endpoints", "guard-service", NAMESPACE, "v1") | {"subsets": subsets})
 
 
+def poll_now(sandbox):
+    """Have the leader read Knative's set-up at once, as it does when any policy changes."""
+    nothing = {"matchLabels": {"matches": "nothing"}}
+    sandbox.api.delete(sandbox.set_policy("poll-now", mode="Exempt", objectSelector=nothing))
+
+
 def pem(*pairs):
     return pki.pem_of(pair.certificate for pair in pairs).decode()
 

@@ -40,6 +40,7 @@ SITUATIONS = {
     "the API server does not reach them": ("Unreachable", {2: WELL | CUT_OFF}),
     "unguarded by choice": ("", {0: WELL | unguarded("exempt", "opted-out", "excluded")}),
     "unguarded by accident": ("WorkloadsUnguarded", {0: WELL | unguarded("no-token")}),
+    "a Revision fails": ("WorkloadsUnknown", {0: WELL | {'workloads{protection="unknown"}': 1}}),
     "an exemption has eight days": ("", {0: WELL | {EXPIRY: NOW + 8 * DAY}}),
     "an exemption has six days": ("ExemptionExpiring", {0: WELL | {EXPIRY: NOW + 6 * DAY}}),
     "a policy is invalid": ("PolicyNotReady", {0: WELL | NOT_READY}),

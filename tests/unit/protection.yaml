@@ -1,11 +1,13 @@
 # One workload in the namespace shop. Q/ and G/ stand for the prefixes of qpoptions and shorthands.
 #   deploys:  one Revision each, with `own` annotations, `pod` fields, the policies `under` which it
 #             was made (default: those of now), what was `edited` on the Revision afterwards, and
-#             its `share` (default: 100 for the last; a word is a tag)
+#             its `share` (default: 100 for the last; a word is a tag); Knative's `labels` that
+#             were changed, and the status of its condition `Ready`
 #   policies: those of now (default: one that switches Guard on)
 #   ready, tokenless, inputs: what is known of the cluster, as in ProtectionInputs
 #   about:    the key that activates the extension in question (default: Guard's)
 #   gives:    the protection, and its reasons
+#   escapes:  whether it gets past Enforce (default: false)
 
 deployed under the policy:
   gives: guarded
@@ -49,7 +51,7 @@ an excluded namespace:
 exempt by name:
   policies: &exempt
     cluster: {guard: {enabled: true}}
-    free: {mode: Exempt, workloads: [shop/hello]}
+    free: {mode: Exempt, keepDefaults: false, workloads: [shop/hello]}
   gives: unguarded exempt
 exempt, and still running what it had:
   policies: *exempt
@@ -62,7 +64,7 @@ an exemption comes first among the reasons:
 an exemption that keeps defaults keeps Guard:
   policies: &kept
     cluster: {mode: Enforce, guard: {enabled: true}}
-    free: {mode: Exempt, keepDefaults: true, workloads: [shop/hello]}
+    free: {mode: Exempt, workloads: [shop/hello]}
   gives: guarded
 an opt-out under it is exempt:
   policies: *kept
@@ -75,9 +77,10 @@ a rollback under it is exempt:
 an exemption excuses nothing from a higher policy:
   policies:
     cluster: {mode: Enforce, priority: 10, guard: {enabled: true}}
-    free: {mode: Exempt, keepDefaults: true, workloads: [shop/hello]}
+    free: {mode: Exempt, workloads: [shop/hello]}
   deploys: [{under: {}}]
   gives: unguarded not-deployed
+  escapes: true
 opted out:
   deploys: [{own: {Q/guard-activate: disable}}]
   gives: unguarded opted-out
@@ -85,7 +88,7 @@ opted out by the shorthand:
   deploys: [{own: {G/enabled: "false"}}]
   gives: unguarded opted-out
 a value that only looks like an activation:
-  deploys: [{own: {Q/guard-activate: "true"}}]
+  deploys: [{own: {Q/guard-activate: "true"}, under: {}}]
   gives: unguarded opted-out
 the user's own value keeps pod info away:
   deploys: [{own: {POD: disabled}}]
@@ -160,6 +163,59 @@ a forged record does not make a value ours:
         Q/guard-config-use-crd: "false"
         RECORD: '{"by":{"cluster":{"qpoption.knative.dev/guard-config-use-crd":"false"}},"v":1}'
   gives: unguarded redirected
+a policy's URL that could not work, and has been mended:
+  policies: {cluster: {guard: {enabled: true, url: "https://a"}}}
+  deploys: [{under: {cluster: {guard: {enabled: true, url: "https://a/"}}}}]
+  gives: unguarded old-revision
+
+labelled as another Service's:
+  deploys: [{labels: {service: other}}]
+  gives: unguarded relabelled
+labelled as no Service's:
+  deploys: [{labels: {service: null}}]
+  gives: unguarded relabelled
+a standalone Configuration's Revision, labelled as a Service's:
+  kind: Configuration
+  deploys: [{labels: {service: other}}]
+  gives: unguarded relabelled
+
+Knative says that its pods fail:
+  deploys: [{Ready: "False"}]
+  gives: unknown failing
+its pods are still starting:
+  deploys: [{Ready: Unknown}]
+  gives: guarded
+one Revision fails, and another is known to be off:
+  deploys: [{under: {}, share: 50}, {Ready: "False", share: 50}]
+  gives: partly old-revision
+
+guarded under Enforce:
+  policies: &enforced {cluster: {mode: Enforce, guard: {enabled: true}}}
+  gives: guarded
+deployed past Enforce, as in a break-glass:
+  policies: *enforced
+  deploys: [{under: {}}]
+  gives: unguarded not-deployed
+  escapes: true
+deployed past Enforce, and out of reach:
+  policies: *enforced
+  deploys: [{under: {}, share: 0}]
+  gives: idle
+an enforced Guard cannot run:
+  policies: *enforced
+  ready: false
+  gives: unguarded cluster-not-ready
+  escapes: true
+an enforced Guard's pods fail:
+  policies: *enforced
+  deploys: [{Ready: "False"}]
+  gives: unknown failing
+  escapes: true
+guarded, without another value that is enforced:
+  policies: {cluster: {guard: {enabled: true}}, note: {mode: Enforce, templateAnnotations: {k: v}}}
+  deploys: [{under: {cluster: {guard: {enabled: true}}}}]
+  gives: guarded
+  escapes: true
 
 named as the namespace's Guardian:
   name: ns-shop

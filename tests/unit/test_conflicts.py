@@ -87,6 +87,7 @@ PRODUCTION = ON | {
     "namespaceSelector": labelled(env="production"),
 }
 EVERYWHERE = ON | {"mode": "Enforce", "priority": 10}
+OFF = {"guard": {"enabled": False}}
 WEB = {"objectSelector": labelled(tier="web")}
 CART = {"workloads": ["shop/cart"]}
 
@@ -105,6 +106,11 @@ def test_an_exemption_below_an_enforce_policy_is_told_the_priority_that_it_needs
     ]
 
 
+def test_a_default_policy_that_repeats_the_enforced_value_does_not_silence_the_warning():
+    (warning,) = warnings(CART, a=PRODUCTION, b=ON | {"priority": 11})
+    assert 'from GuardDefaults "a" (Enforce)' in warning
+
+
 def test_the_strongest_policy_is_named_first():
     note = {"mode": "Enforce", "priority": 20, "templateAnnotations": {"k": "v"}}
     first, second = warnings(
@@ -117,7 +123,7 @@ def test_the_strongest_policy_is_named_first():
 @pytest.mark.parametrize(
     ("exemption", "policy", "labels", "workload"),
     [
-        (CART | {"keepDefaults": True}, PRODUCTION, None, "shop/cart"),
+        (CART | {"keepDefaults": False}, PRODUCTION, None, "shop/cart"),
         (in_namespace("shop"), PRODUCTION, None, "workloads in namespace shop"),
         (in_namespace("shop"), EVERYWHERE | CART, None, "shop/cart"),
         ({"workloads": ["not-made-yet/a"]}, EVERYWHERE, None, "not-made-yet/a"),
@@ -145,7 +151,7 @@ def test_the_warning_names_a_workload_that_both_select(exemption, policy, labels
         pytest.param(CART | WEB, {"a": PRODUCTION}, {"tier": "db"}, id="not exempted"),
         pytest.param(CART, {"a": PRODUCTION | {"mode": "Default"}}, None, id="Default"),
         pytest.param(CART, {"a": PRODUCTION | {"mode": "Audit"}}, None, id="Audit"),
-        pytest.param(CART, {"a": PRODUCTION, "b": ON | {"priority": 11}}, None, id="wins no key"),
+        pytest.param(CART, {"a": PRODUCTION, "b": OFF | {"priority": 11}}, None, id="wins no key"),
         pytest.param(
             CART,
             {"a": PRODUCTION, "b": {"mode": "Exempt", "priority": 10} | CART},

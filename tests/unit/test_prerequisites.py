@@ -7,7 +7,7 @@ import pytest
 from guard_defaults.api.qpoptions import GUARD_ACTIVATE
 from guard_defaults.cluster.installation_poller import cluster_domain
 from guard_defaults.coverage.installation import CannotRead, Handshake, Installation
-from guard_defaults.coverage.prerequisites import condition_for, problems_in, stored_condition
+from guard_defaults.coverage.prerequisites import condition_for, stored_condition
 from guard_defaults.coverage.readiness import ClusterReadiness
 from tests.support.deciding import policy_set
 
@@ -15,12 +15,15 @@ GUARD = {"guard": {"enabled": True}}
 OTHER = {"qpoptions": {"other-activate": "enable"}}
 IMAGE, AUDIENCES = "queue-sidecar-image", "queue-sidecar-token-audiences"
 DEPLOYMENT = {IMAGE: "example.com/security-guard/cmd/queue", AUDIENCES: "a, guard-service"}
+PORTS = {"ports": [{"port": port} for port in (1, 80, 443)]}
+HTTP = "http://guard-service.knative-serving"
 GOOD = Installation(
-    "knative-serving", {"queueproxy.mount-podinfo": "Allowed"}, DEPLOYMENT, {}, False
+    "knative-serving", {"queueproxy.mount-podinfo": "Allowed"}, DEPLOYMENT, PORTS, False
 )
 ANSWERED = Handshake(frozenset([80, 443]))
 UNTRUSTED = {"handshake": ANSWERED._replace(distrust="certificate has expired")}
 PLAIN = {"handshake": ANSWERED._replace(speaks_tls=False)}
+ONLY_TLS = {"guard_service": {"ports": [{"port": 443}]}, "handshake": Handshake(frozenset([443]))}
 DOWN = {"has_endpoint": False}
 FORBIDDEN = CannotRead("forbidden")
 
@@ -87,8 +90,13 @@ def condition(spec, **changes):
         (GUARD, UNTRUSTED | DOWN, "False", "CertificateUntrusted"),
         (guard(url="https://guard-service.knative-serving:1"), UNTRUSTED, "True", "Configured"),
         (GUARD, PLAIN, "False", "GuardURLMismatch"),
-        (guard(url="http://guard-service.knative-serving"), PLAIN, "True", "Configured"),
-        (guard(url="http://guard-service.knative-serving"), UNTRUSTED, "False", "GuardURLMismatch"),
+        (guard(url=HTTP), PLAIN, "True", "Configured"),
+        (guard(url=HTTP), UNTRUSTED, "False", "GuardURLMismatch"),
+        (guard(url=HTTP), {}, "Unknown", "CannotRead"),
+        (guard(url=HTTP), ONLY_TLS, "False", "GuardURLMismatch"),
+        ({"guard": {"url": HTTP}}, {"handshake": ANSWERED}, "False", "GuardURLMismatch"),
+        (guard(url="https://guard-service.knative-serving/"), {}, "False", "GuardURLMismatch"),
+        ({"guard": {"url": "https://example.com/"}}, {"features": {}}, "False", "GuardURLMismatch"),
     ],
 )
 def test_the_worst_problem_gives_the_status_and_the_reason(spec, changes, status, reason):
@@ -160,14 +168,20 @@ def test_the_cluster_domain_comes_from_the_pods_search_path(tmp_path, text, doma
     assert cluster_domain(tmp_path / "resolv.conf") == domain
 
 
-def test_the_message_comes_apart_into_one_fix_for_each_problem():
-    broken = {"features": CannotRead("No. Ask, because of RBAC"), "has_guardian_crd": False}
-    problems = problems_in(condition(GUARD, **broken, **DOWN, **UNTRUSTED).message)
-    assert [problem.fix.split()[0] for problem in problems] == ["Apply", "Set", "Run", "Grant"]
-    assert problems[-1] == (
-        "Grant get on ConfigMap knative-serving/config-features",
-        "it cannot be read: No; Ask, because of RBAC",
-    )
+def test_each_problem_has_a_message_that_begins_with_its_fix():
+    broken = {"features": CannotRead("No. Ask"), "has_guardian_crd": False} | DOWN | UNTRUSTED
+    cluster = ClusterReadiness.from_status(GOOD._replace(**broken), [], NOW)
+    problems = cluster.under(POLICY, GUARD_ACTIVATE).problems
+    assert [problem.split()[0] for problem in problems] == ["Apply", "Set", "Run", "Grant"]
+    assert problems[-1].endswith("config-features, because it cannot be read: No. Ask")
+    assert condition(GUARD, **broken).message == ". ".join(problems)
+
+
+def test_the_url_that_a_mismatch_advises_passes():
+    changes = {"guard_service": {"ports": [{"port": 8443}]}, "handshake": Handshake({8443})}
+    url = "https://guard-service.knative-serving:8443"
+    assert f"guard.url to {url}, because" in condition(guard(url=HTTP), **changes).message
+    assert condition(guard(url=url), **changes).status == "True"
 
 
 def test_the_message_gives_every_fix_for_both_kinds_of_install():

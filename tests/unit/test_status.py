@@ -11,9 +11,10 @@ from guard_defaults.cluster.informer import Informer
 from guard_defaults.cluster.loops import Trigger, wait_until
 from guard_defaults.cluster.policy_cache import PolicySnapshot
 from guard_defaults.cluster.resources import NAMESPACES
-from guard_defaults.controller.coverage.counter import COUNT_FAILED, PolicyCount
+from guard_defaults.controller.coverage.count import COUNT_FAILED, PolicyCount
 from guard_defaults.controller.status.conditions import StatusInputs, status_for
 from guard_defaults.controller.status.events import condition_states, events_since
+from guard_defaults.controller.status.metrics import PolicyMetrics
 from guard_defaults.controller.status.reconciler import MAX_WAIT_SECONDS, StatusReconciler
 from guard_defaults.coverage.installation import Installation
 from guard_defaults.knative import labels_of
@@ -66,6 +67,7 @@ MISSING_API = [[{"groups": ["a"], "versions": ["v1"], "kinds": ["B"]}]]
         ({"policy_count": FAILED}, ("True", "Active")),
         ({"webhooks_ready": false("Unreachable", "")}, ("False", "Unreachable")),
         ({"spec": {}}, ("False", "InvalidSpec")),
+        ({"spec": {"mode": "Exempt"}}, ("False", "InvalidSpec")),
         ({"spec": NOTE | {"requiredAPIs": MISSING_API}}, ("False", "APIMissing")),
         ({"spec": EXEMPT | {"expires": "2999-01-01T00:00:00Z"}}, ("True", "Active")),
         ({"spec": EXEMPT | {"expires": "2001-01-01T02:00:00+02:00"}}, ("False", "Expired")),
@@ -116,8 +118,47 @@ def test_a_message_leads_with_the_first_thing_to_do(inputs, type_, start):
 
 
 def test_ready_says_whether_an_exemption_keeps_the_defaults():
-    assert "still get the defaults" in message(status(EXEMPT | {"keepDefaults": True}), "Ready")
-    assert "are free of the policies" in message(status(EXEMPT), "Ready")
+    assert "still get the defaults" in message(status(EXEMPT), "Ready")
+    assert "lose their defaults" in message(status(EXEMPT | {"keepDefaults": False}), "Ready")
+
+
+@pytest.mark.parametrize("spec", [{}, NOTE | {"requiredAPIs": MISSING_API}])
+def test_a_policy_that_is_not_in_force_says_what_becomes_of_its_values(spec):
+    assert "not applied or enforced, but workloads keep" in message(status(spec), "Ready")
+
+
+def test_counts_that_were_given_up_are_not_left_standing():
+    given_up = status(policy_count=PolicyCount(None, false("OutOfMemory", "")), before=status())
+    assert ("coverage" in given_up, given_up["reason"]) == (False, "OutOfMemory")
+
+
+def test_the_metrics_name_only_a_policy_for_the_whole_cluster():
+    def stored(name, spec, ready="True"):
+        counts = {"current": 0, "outdated": 2, "overridden": 0, "violating": 0}
+        status = {"coverage": counts, "conditions": [{"type": "Ready", "status": ready}]}
+        return policy(name, spec) | {"status": status}
+
+    objects = [
+        stored("cluster", NOTE),
+        stored("team-a", NOTE | {"namespaceSelector": {"matchLabels": {"team": "a"}}}, "Unknown"),
+        stored("shop-cart", EXEMPT | {"expires": "2999-01-01T00:00:00Z"}),
+        stored("shop-next", EXEMPT | {"expires": "2100-01-01T00:00:00Z"}),
+        stored("shop-past", EXEMPT | {"expires": "2001-01-01T00:00:00Z"}, "False"),
+    ]
+    items = {obj["metadata"]["name"]: obj for obj in objects}
+    cache = SimpleNamespace(snapshot=snapshot_of(*objects), stored=SimpleNamespace(items=items))
+    assert [
+        (*sample.labels.values(), sample.value)
+        for family in PolicyMetrics(cache).collect()
+        for sample in family.samples
+        if sample.value
+    ] == [
+        ("cluster", "outdated", 2),
+        ("(others)", "outdated", 6),
+        ("cluster", "Ready", 1),
+        ("(others)", "Ready", -1),
+        ("(others)", datetime(2100, 1, 1, tzinfo=UTC).timestamp()),
+    ]
 
 
 def test_only_a_change_moves_a_transition_time_or_makes_an_event():

@@ -13,10 +13,26 @@ from guard_defaults.coverage.assessment import Assessor
 from guard_defaults.coverage.index import KINDS
 from guard_defaults.coverage.protection import ProtectionInputs
 from guard_defaults.coverage.readiness import Readiness
-from guard_defaults.policy import writes
 from tests.support.deciding import policy_set
-from tests.support.objects import ACTIVATE, GUARDED, RECORD, annotations, owned, revision, service
-from tests.support.workloads import index_of, put, revision_of, route, traffic, workloads_of
+from tests.support.objects import (
+    ACTIVATE,
+    GUARDED,
+    ON,
+    RECORD,
+    annotations,
+    owned,
+    revision,
+    service,
+)
+from tests.support.workloads import (
+    deployed,
+    index_of,
+    put,
+    revision_of,
+    route,
+    traffic,
+    workloads_of,
+)
 
 A, B = service("a"), service("b")
 CONFIGURATION = service("a", kind="Configuration")
@@ -84,14 +100,16 @@ CASES = {
 def test_each_reachable_revision_counts_under_some_workload(title):
     objects, expected = CASES[title]
     shares = {
-        f"{workload.kind} {workload.name}": {name: share for name, share, _ in workload.reachable}
+        f"{workload.kind} {workload.name}": {each.name: each.percent for each in workload.reachable}
         for workload in workloads_of(index_of(objects))
     }
     assert shares == expected
 
 
 def test_a_revision_is_decoded_with_its_own_names():
-    stored = service("cart", annotations=GUARDED | {"note": "x"}, serviceAccountName="cart-runner")
+    stored = service(
+        "cart", annotations=GUARDED | {"unread": "x"}, serviceAccountName="cart-runner"
+    )
     objects = [stored | traffic({"cart-00001": 100}), revision_of(stored)]
     (workload,) = workloads_of(index_of(objects))
     decoded = workload.reachable[0].revision
@@ -102,11 +120,20 @@ def test_a_revision_is_decoded_with_its_own_names():
 
 def test_the_revisions_and_routes_of_like_services_share_their_values():
     one, other = (service(name, annotations=GUARDED) for name in ("one", "other"))
-    assert transforms.revision_of(revision_of(one)) is transforms.revision_of(
-        revision_of(other, "00007")
-    )
+    summarize = transforms.Summarizer().summarize
+    made = revision_of(one), revision_of(other, "00007")
+    assert summarize("Revision", made[0]) is summarize("Revision", made[1])
     routes = [route(name) | traffic({f"{name}-00001": 100}) for name in ("one", "other")]
-    assert transforms.route_of(routes[0]) is transforms.route_of(routes[1])
+    assert summarize("Route", routes[0]) is summarize("Route", routes[1])
+
+
+def test_a_revision_whose_name_fits_a_neighbour_is_not_taken_for_relabelled():
+    named = revision_of(A, "v2-1")
+    index = index_of([A | traffic({"a-v2-1": 100}), service("a-v2"), named])
+    assert not index.revision("default/a-v2-1").is_relabelled
+    moved = revision("a-00001", labels={"serving.knative.dev/service": "b"})
+    index = index_of([A | TO_A1, B, owned(moved, "Configuration", "b")])
+    assert index.revision("default/a-00001").expected_service == "a"
 
 
 def test_a_change_to_one_service_affects_none_of_its_neighbours():
@@ -127,7 +154,7 @@ def count(tally, index, keys):
     return tally.groups, coverage_of(tally.by_policy()["cluster"], True)
 
 
-DEFAULTED = annotations(writes.default(ASSESSOR.resolve("default", {}, "a"), A, None).object)
+DEFAULTED = annotations(deployed({"cluster": ON}))
 NAMES = ["a", "b", "a-1", "a-2", "a-x", "b-1", "a-1-1"]
 
 
@@ -136,10 +163,12 @@ def any_object(random):
     own = random.choice([{}, GUARDED, DEFAULTED, {ACTIVATE: "disable"}, {"k": 1}])
     named, owner = random.choices([None, None, *NAMES], k=2)
     if kind == "Revision":
-        obj = revision(name, annotations=own)
+        labels = {"serving.knative.dev/service": named}
+        obj = revision(name, annotations=own, labels=labels)
     else:
         obj = service(name, kind=kind, annotations=own, revision=named)
         obj |= traffic(dict.fromkeys(random.sample(NAMES, random.randrange(3)), 50))
+        obj["status"]["latestCreatedRevisionName"] = random.choice(NAMES)
     if owner:
         obj = owned(obj, "Configuration" if kind == "Revision" else "Service", owner)
     return deleting(obj) if random.random() < 0.2 else obj
@@ -166,7 +195,7 @@ PLACES = [
     *("metadata labels", "metadata annotations", "metadata ownerReferences", "spec", "status"),
     *("metadata managedFields", "spec serviceAccountName", "spec automountServiceAccountToken"),
     *("spec template", "spec template metadata annotations", "spec template metadata name"),
-    "status traffic",
+    *("status traffic", "status conditions", "status latestCreatedRevisionName"),
 ]
 
 

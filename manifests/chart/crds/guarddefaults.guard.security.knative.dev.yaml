@@ -515,8 +515,7 @@ spec:
                 description: The generation of the spec that the status is about.
                 type: integer
               reason:
-                description: 'The reason that most needs attention: that of Ready or else PrerequisitesMet
-                  if it is not True, or else that of Counted if it is False. Otherwise Active.'
+                description: The reason of the condition that most needs attention, or Active.
                 type: string
               conditions:
                 description: The state of the policy.
@@ -524,8 +523,8 @@ spec:
                   description: One aspect of the policy's state.
                   properties:
                     type:
-                      description: Ready, which sums up Accepted, RequirementsMet and WebhooksReady; or
-                        one of PrerequisitesMet, OutageSafe and Counted, which are no part of it.
+                      description: Ready, which sums up Accepted, RequirementsMet and WebhooksReady; PrerequisitesMet;
+                        or Counted.
                       type: string
                     status:
                       description: Whether the condition holds.
@@ -565,19 +564,18 @@ spec:
                 description: The exact annotations that the policy stands for.
                 type: object
               coverage:
-                description: How many stored workloads have the policy's values, and how many do not.
+                description: How many workloads have the policy's values.
                 properties:
                   matched:
                     description: The Services and standalone Configurations that the policy selects, or
-                      that still carry a value to be taken back from it. The sum of current, outdated,
-                      overridden and violating.
+                      that still carry a value of its. The sum of current, outdated, overridden and violating.
                     type: integer
                   current:
-                    description: Those that have the policy's values.
+                    description: Those whose reachable Revisions have the policy's values.
                     type: integer
                   outdated:
-                    description: Those that change at their next deploy. Under Audit, those that Enforce
-                      would change.
+                    description: Those with a reachable Revision that lacks a value, or has one that is
+                      no longer given.
                     type: integer
                   overridden:
                     description: Those where the user or another policy gives a key another value.
@@ -587,10 +585,9 @@ spec:
                       refuse.
                     type: integer
                   unguarded:
-                    description: 'For a policy that activates an extension: the workloads that it selects,
-                      exempt or not, with a reachable Revision on which the extension does not run. No
-                      part of matched. The others run the extension, which does not mean that Guard blocks:
-                      guard-defaults report tells that.'
+                    description: The selected workloads, exempt or not, with a reachable Revision that
+                      does not run an extension which the policy activates. No part of matched. Guard
+                      can run and block nothing.
                     type: integer
                   sample:
                     description: The first few names, as namespace/name.

@@ -16,8 +16,8 @@ class StatusCondition(Model):
     """One aspect of the policy's state."""
 
     type: str
-    """Ready, which sums up Accepted, RequirementsMet and WebhooksReady; or one of
-    PrerequisitesMet, OutageSafe and Counted, which are no part of it."""
+    """Ready, which sums up Accepted, RequirementsMet and WebhooksReady; PrerequisitesMet; or
+    Counted."""
     status: Truth
     """Whether the condition holds."""
     reason: str
@@ -48,19 +48,18 @@ class CoverageCounts(Model):
 
     matched: int
     """The Services and standalone Configurations that the policy selects, or that still carry a
-    value to be taken back from it. The sum of current, outdated, overridden and violating."""
+    value of its. The sum of current, outdated, overridden and violating."""
     current: int
-    """Those that have the policy's values."""
+    """Those whose reachable Revisions have the policy's values."""
     outdated: int
-    """Those that change at their next deploy. Under Audit, those that Enforce would change."""
+    """Those with a reachable Revision that lacks a value, or has one that is no longer given."""
     overridden: int
     """Those where the user or another policy gives a key another value."""
     violating: int
     """Those whose next deploy is refused. Under Audit, those that Enforce would refuse."""
     unguarded: int | None = None
-    """For a policy that activates an extension: the workloads that it selects, exempt or not, with
-    a reachable Revision on which the extension does not run. No part of matched. The others run
-    the extension, which does not mean that Guard blocks: guard-defaults report tells that."""
+    """The selected workloads, exempt or not, with a reachable Revision that does not run an
+    extension which the policy activates. No part of matched. Guard can run and block nothing."""
     sample: Sample | None = None
     """The first few names, as namespace/name."""
 
@@ -80,8 +79,7 @@ class Status(Model):
     observed_generation: int | None = None
     """The generation of the spec that the status is about."""
     reason: str | None = None
-    """The reason that most needs attention: that of Ready or else PrerequisitesMet if it is not
-    True, or else that of Counted if it is False. Otherwise Active."""
+    """The reason of the condition that most needs attention, or Active."""
     conditions: list[StatusCondition] | None = Field(
         default=None,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
@@ -90,6 +88,6 @@ class Status(Model):
     annotations: dict[str, str] | None = None
     """The exact annotations that the policy stands for."""
     coverage: CoverageCounts | None = None
-    """How many stored workloads have the policy's values, and how many do not."""
+    """How many workloads have the policy's values."""
     conflicts: list[Conflict] | None = Field(default=None, max_length=MAX_CONFLICTS)
     """Keys that the policy loses to another of equal priority, wherever both match."""

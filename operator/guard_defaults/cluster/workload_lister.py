@@ -1,6 +1,7 @@
-"""The workloads in a scope and the Revisions that serve them, read once for `report`."""
+"""The workloads in a scope and the Revisions that serve them, read once for a command."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from http import HTTPStatus
 from typing import Any
 
@@ -10,29 +11,29 @@ from guard_defaults.cluster.informer import key_of
 from guard_defaults.cluster.listers import NotServedError, Scope, list_in_namespaces
 from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.connection.resource import Resource
-from guard_defaults.coverage import transforms
 from guard_defaults.coverage.index import Workload, WorkloadIndex
-from guard_defaults.knative import PodTemplate, if_tokenless, pod_template_of
+from guard_defaults.coverage.transforms import Revision, Summarizer
+from guard_defaults.knative import if_tokenless
+from guard_defaults.policy.policies import PolicySet
 
 # Without these kinds there is no report. Without any other, a part of it is unknown.
 _REQUIRED = (resources.SERVICES, resources.CONFIGURATIONS)
 # This is the order of WorkloadIndex's arguments, and of the listing. Revisions come last, so that
-# it is known by then which of them get traffic.
-_TRANSFORMS: dict[Resource, Callable[[Object], transforms.ObjectSummary]] = {
-    resources.SERVICES: transforms.workload_of,
-    resources.CONFIGURATIONS: transforms.workload_of,
-    resources.ROUTES: transforms.route_of,
-    resources.REVISIONS: transforms.revision_of,
-}
+# their owners are known by then.
+_INDEXED = (*_REQUIRED, resources.ROUTES, resources.REVISIONS)
 
 
 class WorkloadLister:
     """Lists Knative's objects into an index, and keeps only a small summary of each."""
 
-    def __init__(self, cluster: Cluster, scope: Scope, on_read: Callable[[Resource], None]) -> None:
-        """`on_read` is called for each object, to show progress."""
-        self.revision_pods: dict[str, PodTemplate] = {}
-        """The pod template of each Revision that gets traffic, by namespace/name."""
+    def __init__(
+        self,
+        cluster: Cluster,
+        scope: Scope,
+        on_read: Callable[[Resource], None],
+        policies: Iterable[PolicySet],
+    ) -> None:
+        """`on_read` is called for each object. Only what the `policies` read of one is kept."""
         self.tokenless_accounts: set[str] = set()
         """The ServiceAccounts that give their pods no token, as namespace/name."""
         self.forbidden: set[Resource] = set()
@@ -42,17 +43,21 @@ class WorkloadLister:
         self._cluster = cluster
         self._scope = scope
         self._on_read = on_read
-        self._summaries: dict[Resource, dict[str, Any]] = {kind: {} for kind in _TRANSFORMS}
+        self._summarizer = Summarizer()
+        for policy_set in policies:
+            self._summarizer.learn(policy_set)
+        self._summaries: dict[Resource, dict[str, Any]] = {kind: {} for kind in _INDEXED}
         self._index = WorkloadIndex(*self._summaries.values())
+        self._revisions_by_owner: defaultdict[str, list[str]] = defaultdict(list)
         self._in_scope: list[tuple[str, str]] = []
         """The key and the kind of each object that has the scope's names and labels."""
 
     async def read(self) -> None:
-        for resource in _TRANSFORMS:
+        for resource in _INDEXED:
             await self._read_into_index(resource)
         self._in_scope.sort(key=lambda entry: (*entry[0].split("/"), entry[1]))
         if self._scope.names:
-            self._scope.require_names(workload.name for workload in self.workloads())
+            self._scope.require_names(f"{w.namespace}/{w.name}" for w in self.workloads())
         accounts = self.list_objects(resources.SERVICE_ACCOUNTS)
         self.tokenless_accounts = {key_of(obj) async for obj in accounts if if_tokenless(obj)}
 
@@ -61,6 +66,15 @@ class WorkloadLister:
         for key, kind in self._in_scope:
             if workload := self._index.workload(kind, key):
                 yield workload
+
+    def other_revisions(self, workload: Workload) -> list[Revision]:
+        """The workload's own Revisions that `Workload.judged` leaves out."""
+        keys = self._revisions_by_owner.get(f"{workload.namespace}/{workload.name}", ())
+        judged = {revision.name for revision, _ in workload.judged}
+        revisions = map(self._index.revision, keys if workload.has_template else ())
+        return [
+            each for each in revisions if isinstance(each, Revision) and each.name not in judged
+        ]
 
     async def list_objects(
         self, resource: Resource, labels: str | None = None
@@ -92,10 +106,10 @@ class WorkloadLister:
             }
         async for obj in self.list_objects(resource):
             key = key_of(obj)
-            summary = self._summaries[resource][key] = _TRANSFORMS[resource](obj)
+            self._summaries[resource][key] = self._summarizer.summarize(resource.kind, obj)
             self._index.record_change(resource.kind, key, None)
-            if isinstance(summary, transforms.RevisionSummary) and self._index.routes_to(key):
-                self.revision_pods[key] = pod_template_of(obj)
+            if resource == resources.REVISIONS and (owner := self._index.owner_of(key)):
+                self._revisions_by_owner[owner].append(key)
             has_labels = labelled is None or key in labelled
-            if has_labels and self._scope.includes_name(obj["metadata"]["name"]):
+            if has_labels and self._scope.includes_name(key):
                 self._in_scope.append((key, resource.kind))

@@ -1,18 +1,19 @@
-"""Assessing a workload: which policies select it, and whether its template complies with them.
+"""Assessing a workload: which policies select it, and whether it complies with them.
 
 A *workload* is a Service, or a Configuration that no Service owns. A namespace is *excluded* if the
 operator's webhook does not select it, so that no policy applies there.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from guard_defaults import knative
 from guard_defaults.api import names
-from guard_defaults.api.names import NAMESPACE_NAME, Object
-from guard_defaults.coverage.compliance import NO_VALUES, Compliance, StoredTemplate, compliance
-from guard_defaults.coverage.index import Workload
+from guard_defaults.api.names import NAMESPACE_NAME
+from guard_defaults.coverage.compliance import Compliance, compliance
+from guard_defaults.coverage.index import NO_VALUES, Workload
+from guard_defaults.coverage.transforms import Revision
+from guard_defaults.policy.ownership import StoredTemplate
 from guard_defaults.policy.policies import NO_POLICIES, PolicySet, Resolution
 from guard_defaults.policy.selectors import Labels, Selector, Term
 
@@ -29,6 +30,7 @@ class Assessment(NamedTuple):
     """What the policies make of one workload."""
 
     resolution: Resolution
+    """With the values that the workload keeps from an invalid or inactive policy."""
     compliance: Compliance
     exclusion: str | None
     """Why the operator never sees writes in the workload's namespace, or None if it does."""
@@ -45,6 +47,8 @@ class Assessor:
     """The webhook's namespace selector. If it is None, the default exclusions are assumed."""
     not_in_force: Mapping[str, str] = field(default_factory=dict)
     """The invalid or inactive policies that were left out of `policies`, each with the reason."""
+    tokenless: Container[str] = frozenset()
+    """The ServiceAccounts with automountServiceAccountToken: false, as namespace/name."""
 
     def labels(self, namespace: str) -> Labels:
         """A namespace's labels, with the one for its name that Kubernetes gives every namespace."""
@@ -68,24 +72,29 @@ class Assessor:
         return self.policies.resolve(self.labels(namespace), labels, name)
 
     def assess(self, workload: Workload) -> Assessment:
-        """Assess what the workload really runs, which may be an old Revision that it names."""
-        template = workload.stored
-        if workload.reused_template:
-            template = template.as_run_by(workload.reused_template)
-        return _assess(self, workload.namespace, workload.name, workload.labels, template)
+        if exclusion := self.exclusion(workload.namespace):
+            # Nothing is changed in an excluded namespace, not even to withdraw what we once added.
+            untouched = workload._replace(stored=NO_VALUES, reachable=[], newest=None)
+            return Assessment(NO_POLICIES, compliance(NO_POLICIES, untouched), exclusion)
 
+        namespace_labels = self.labels(workload.namespace)
+        resolution = self.policies.resolve(namespace_labels, workload.labels, workload.known_as)
+        newest = workload.newest.template if workload.newest else NO_VALUES
+        resolution = resolution.keeping(workload.stored.ours or newest.ours)
+        return Assessment(resolution, compliance(resolution, self._with_tokens(workload)), None)
 
-def assess_template(assessor: Assessor, obj: Object) -> Assessment:
-    """Assess a Service or Configuration by its template alone, whatever its Revisions have."""
-    namespace, name = obj["metadata"]["namespace"], obj["metadata"]["name"]
-    return _assess(assessor, namespace, name, knative.labels_of(obj), StoredTemplate.of(obj))
+    def _with_tokens(self, workload: Workload) -> Workload:
+        """The workload, with each template saying whether its ServiceAccount withholds a token."""
 
+        def with_token(template: StoredTemplate, account: str | None) -> StoredTemplate:
+            if account is None or f"{workload.namespace}/{account}" not in self.tokenless:
+                return template
+            users = template.users._replace(has_token=False, withheld_by=account)
+            return template._replace(users=users)
 
-def _assess(
-    assessor: Assessor, namespace: str, name: str, labels: Labels, template: StoredTemplate
-) -> Assessment:
-    if exclusion := assessor.exclusion(namespace):
-        # No deploy changes an excluded template, not even to withdraw what we once added.
-        return Assessment(NO_POLICIES, compliance(NO_POLICIES, NO_VALUES), exclusion)
-    resolution = assessor.policies.resolve(assessor.labels(namespace), labels, name)
-    return Assessment(resolution, compliance(resolution, template), None)
+        def of_revision(revision: Revision) -> StoredTemplate:
+            account = revision.service_account if revision.automount_token is None else None
+            return with_token(revision.template, account)
+
+        stored = with_token(workload.stored, workload.service_account)
+        return workload.with_revision_templates(of_revision)._replace(stored=stored)

@@ -1,155 +1,153 @@
-"""Whether a stored template complies with the policies, for the status and for `report`.
+"""Whether a workload complies with the policies, for the status and for `report`.
 
-A template gets the current defaults only at a *deploy*, a write in which its user changes it. So
-the test is to decide the template again, as its next deploy would, and compare the outcome with
-what is stored. The *record* is the annotation that lists which of the stored values we added.
+Requests are served by Revisions, so it is those that must have the policies' values. The template
+tells whether the next *deploy*, a write in which its user changes it, would be refused. It is
+judged for its values only while there is no Revision.
 """
 
-from typing import Literal, NamedTuple, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
-from guard_defaults.api.names import RECORD, Object
-from guard_defaults.knative import Annotations, PodTemplate, pod_template_of
+from guard_defaults.api.qpoptions import is_for_extensions
+from guard_defaults.coverage.index import Workload
+from guard_defaults.coverage.transforms import Revision
 from guard_defaults.policy import record
 from guard_defaults.policy.decision import Decision, decide
-from guard_defaults.policy.normalized import differing, has
-from guard_defaults.policy.ownership import users_annotations
+from guard_defaults.policy.enforcement import Violation, violations
+from guard_defaults.policy.normalized import NormalizedAnnotations, differing, has, normalize
 from guard_defaults.policy.policies import Policy, Resolution
+from guard_defaults.policy.revisions import Change, changes_between, differences
 
 State = Literal["violating", "outdated", "overridden", "current", "unmatched"]
-"""Worst first: the next deploy is refused; it changes a default; another value wins over the
-policy's; the template has the policy's values; no policy in force selects it."""
+"""Worst first: the next deploy is refused; a Revision's defaults are not the current ones; another
+value wins over the policy's; it has the policy's values; no policy in force selects it."""
 
 
-class StoredTemplate(NamedTuple):
-    """A stored template's annotations, split into the user's and the defaults that we added."""
+class RevisionCompliance(NamedTuple):
+    """How one Revision compares with a workload's policies.
 
-    users: PodTemplate
-    """The template as the user wrote it."""
-    ours: record.Record
-    """Each default, with its value in full, where the stored record may hold only a digest."""
+    Another workload's Revision has no changes here, since it takes its values from that one's.
+    """
 
-    @classmethod
-    def of(cls, obj: Object) -> Self:
-        pod, users = pod_template_of(obj), users_annotations(obj)
-        recorded = record.read(pod.annotations.get(RECORD)) or {}
-        ours = {
-            key: record.Entry(value, recorded[key].source)
-            for key, value in pod.annotations.items()
-            if key in recorded and key not in users
-        }
-        return cls(PodTemplate(users, pod.has_token), ours)
+    revision: Revision
+    in_place: list[Change]
+    """What `rollout` changes."""
+    at_deploy: list[Change]
+    """The templateAnnotations that it cannot change, and that only a new Revision gets."""
+    violations: list[Violation]
 
     @property
-    def values(self) -> Annotations:
-        """The user's annotations and ours together, without the record."""
-        return {**self.users.annotations, **{key: entry.value for key, entry in self.ours.items()}}
-
-    def as_run_by(self, revision: "StoredTemplate") -> "StoredTemplate":
-        """This template with only the defaults that really run, when it names an old Revision.
-
-        Knative reuses a Revision of that name, whatever the template's annotations say now.
-        """
-        running = revision.values
-        revisions_defaults = {
-            key: entry for key, entry in revision.ours.items() if key not in self.users.annotations
-        }
-        also_running = {
-            key: entry for key, entry in self.ours.items() if running.get(key) == entry.value
-        }
-        return StoredTemplate(self.users, revisions_defaults | also_running)
-
-
-NO_VALUES = StoredTemplate(PodTemplate({}, True), {})
-
-
-class Change(NamedTuple):
-    """A default that the next deploy adds (no `before`), updates, or withdraws (no `after`)."""
-
-    key: str
-    before: record.Entry | None
-    after: record.Entry | None
+    def changes(self) -> list[Change]:
+        return [*self.in_place, *self.at_deploy]
 
     @property
-    def sources(self) -> set[str]:
-        """The policies, or `guard.knative.dev/*` annotations, behind the old and new values."""
-        return {str(entry.source) for entry in (self.before, self.after) if entry}
+    def lacks_enforced(self) -> bool:
+        """Whether an enforced value is missing or different. An option of its own is not that."""
+        return any(violation.wanted is not None for violation in self.violations)
 
-
-class Trial(NamedTuple):
-    """What an Audit policy would do if it alone moved to Enforce."""
-
-    state: State
-    changes: list[Change]
-    decision: Decision
+    @property
+    def once_changed(self) -> NormalizedAnnotations:
+        values = dict(self.revision.template.values)
+        for key, _, after in self.changes:
+            values.pop(key, None)
+            if after:
+                values[key] = after.value
+        return normalize(values)
 
 
 class Compliance(NamedTuple):
-    """How one template compares with the policies."""
+    """How one workload compares with the policies."""
 
     state: State
     """Under all the policies together, leaving out those in Audit mode."""
     by_policy: dict[str, State]
     """Under each policy that selects it or once gave it a value. For Audit, as if enforced."""
     changes: list[Change]
+    """Why it is outdated: the changes that its Revisions need, or with none its template."""
+    overridden: list[str]
+    """The keys in which its template or a Revision keeps the team's value over the policies'."""
     decision: Decision
     """What the next deploy gets."""
-    trials: dict[str, Trial]
-    """What each Audit policy would do under Enforce, by its name."""
+    template_changes: list[Change]
+    """What the next deploy changes on the stored template."""
+    revisions: list[RevisionCompliance]
+    """One for each of `Workload.judged`."""
+    trials: Mapping[str, "Compliance"]
+    """For each Audit policy, how it would be if that alone moved to Enforce, with its state."""
+
+    def of_revision(self, name: str) -> RevisionCompliance | None:
+        return next((each for each in self.revisions if each.revision.name == name), None)
 
 
-def compliance(resolution: Resolution, stored: StoredTemplate) -> Compliance:
+def compliance(resolution: Resolution, workload: Workload) -> Compliance:
+    stored = workload.stored
     decision = decide(resolution, stored.users)
-    changes = _changes(stored, decision)
-    by_policy = {
-        policy.name: _state_under(policy, decision, changes) for policy in resolution.matched
-    }
-    trials = {policy.name: _trial(policy, resolution, stored) for policy in resolution.audits}
-    for name, trial in trials.items():
-        by_policy[name] = trial.state
+    template_changes = [] if workload.tool else changes_between(stored.ours, decision.added)
+    judged = [_judge(resolution, workload, *each) for each in workload.judged]
+    own = [each for each, (_, is_own) in zip(judged, workload.judged, strict=True) if is_own]
+    changes = _distinct(c for each in own for c in each.changes) if own else template_changes
+    outcomes = [decision.normalized, *(each.once_changed for each in own)]
+    overridden = [
+        key
+        for key, value in resolution.wanted.items()
+        if any(differing(annotations, key, value) for annotations in outcomes)
+    ]
+
+    by_policy = {p.name: _state_under(p, decision, changes, outcomes) for p in resolution.matched}
+    trials = {}
+    for name, if_enforced in resolution.trials.items():
+        trial = compliance(if_enforced, workload)
+        by_policy[name] = trial.by_policy[name]
+        trials[name] = trial._replace(state=by_policy[name])
     # A value must show under the policy that gave it, even if that no longer selects the workload.
     for change in changes:
         source = change.before.source if change.before else None
         if isinstance(source, record.FromPolicy) and by_policy.get(source) != "violating":
             by_policy[str(source)] = "outdated"
-    state = _overall_state(resolution, decision, changes)
-    return Compliance(state, by_policy, changes, decision, trials)
+    state = _overall_state(resolution, decision, changes, overridden)
+    return Compliance(
+        state, by_policy, changes, overridden, decision, template_changes, judged, trials
+    )
 
 
-def overridden_by_user(resolution: Resolution, decision: Decision) -> list[str]:
-    """The keys in which a deploy keeps the user's value over the policies'."""
-    annotations = decision.normalized
-    return [key for key, value in resolution.wanted.items() if differing(annotations, key, value)]
+def _judge(
+    resolution: Resolution, workload: Workload, revision: Revision, is_own: bool
+) -> RevisionCompliance:
+    template, workloads_own = revision.template, workload.stored.users.annotations
+    broken = violations(resolution, template.pod)
+    if not is_own:
+        return RevisionCompliance(revision, [], [], broken)
+    changes = differences(resolution, template, workloads_own)
+    in_place = [change for change in changes if is_for_extensions(change.key)]
+    at_deploy = [change for change in changes if not is_for_extensions(change.key)]
+    return RevisionCompliance(revision, in_place, at_deploy, broken)
 
 
-def _changes(stored: StoredTemplate, decision: Decision) -> list[Change]:
-    changes = []
-    for key in sorted(stored.ours.keys() | decision.added.keys()):
-        before, after = stored.ours.get(key), decision.added.get(key)
-        # The same value from another policy, as after a rename, is not worth a new Revision.
-        if not (before and after and before.value == after.value):
-            changes.append(Change(key, before, after))
-    return changes
+def _distinct(changes: Iterable[Change]) -> list[Change]:
+    return sorted(dict.fromkeys(changes), key=lambda change: change.key)
 
 
-def _trial(policy: Policy, resolution: Resolution, stored: StoredTemplate) -> Trial:
-    decision = decide(resolution.trials[policy.name], stored.users)
-    changes = _changes(stored, decision)
-    return Trial(_state_under(policy, decision, changes), changes, decision)
-
-
-def _overall_state(resolution: Resolution, decision: Decision, changes: list[Change]) -> State:
+def _overall_state(
+    resolution: Resolution, decision: Decision, changes: list[Change], overridden: list[str]
+) -> State:
     if decision.refusals:
         return "violating"
     if changes:
         return "outdated"
-    if overridden_by_user(resolution, decision):
+    if overridden:
         return "overridden"
     if any(policy.mode != "Audit" for policy in resolution.matched):
         return "current"
     return "unmatched"
 
 
-def _state_under(policy: Policy, decision: Decision, changes: list[Change]) -> State:
+def _state_under(
+    policy: Policy,
+    decision: Decision,
+    changes: list[Change],
+    outcomes: Sequence[NormalizedAnnotations],
+) -> State:
+    """`outcomes` holds the annotations of the template and each Revision, once they are changed."""
     if any(violation.policy == policy.name for violation in decision.violations):
         return "violating"
     # A withdrawal shows under every policy that selects the workload, because the policy that
@@ -157,7 +155,7 @@ def _state_under(policy: Policy, decision: Decision, changes: list[Change]) -> S
     if any(change.after is None or policy.name in change.sources for change in changes):
         return "outdated"
     wanted = policy.annotations_with_pod_info
-    if not all(has(decision.normalized, key, value) for key, value in wanted.items()):
+    if not all(has(each, key, value) for each in outcomes for key, value in wanted.items()):
         return "overridden"
     # Another policy, with the same value, is about to add one of this policy's keys.
     if any(change.key in wanted for change in changes):

@@ -9,11 +9,10 @@ from the key alone. The work for one change therefore does not grow with the clu
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from guard_defaults.coverage.compliance import NO_VALUES, StoredTemplate
 from guard_defaults.coverage.transforms import (
     MalformedObject,
     ObjectSummary,
@@ -25,8 +24,11 @@ from guard_defaults.coverage.transforms import (
     prefix_of,
     traffic_in,
 )
+from guard_defaults.knative import PodTemplate
+from guard_defaults.policy.ownership import StoredTemplate
 
 KINDS = ("Service", "Configuration", "Route", "Revision")
+NO_VALUES = StoredTemplate(PodTemplate({}, True), {})
 
 
 class Reachable(NamedTuple):
@@ -37,6 +39,8 @@ class Reachable(NamedTuple):
     """The largest share that any of them gives it. 0 if it is reached only by a tag."""
     revision: Revision | MalformedObject | None
     """None if the Revision does not exist."""
+    is_own: bool = True
+    """False if it is another workload's, whose policies then give it its values."""
 
 
 class Workload(NamedTuple):
@@ -50,16 +54,52 @@ class Workload(NamedTuple):
     namespace: str
     name: str
     labels: Mapping[str, str]
+    """Those that a policy selects by."""
     stored: StoredTemplate
     reachable: list[Reachable]
-    reused_template: StoredTemplate | None = None
-    """If the template names a Revision that already exists, that Revision's annotations."""
+    newest: Revision | None = None
+    """The Revision that Knative made last."""
+    tool: str | None = None
+    """The tool that owns the template, in words. Only the Revisions get our values then."""
+    service_account: str | None = None
+    """The ServiceAccount that decides on the template's token. None if the template does."""
+    names_revision: bool = False
     problem: str | None = None
     """What is wrong with the object, if it is malformed."""
 
     @property
     def has_template(self) -> bool:
         return self.kind != "Revision" and not self.problem
+
+    @property
+    def known_as(self) -> str:
+        """The name by which `spec.workloads` selects it. A Revision goes by its Configuration's."""
+        judged = self.judged if self.kind == "Revision" else ()
+        return judged[0][0].configuration if judged else self.name
+
+    @property
+    def judged(self) -> list[tuple[Revision, bool]]:
+        """The Revisions that its state is about, each with whether it is the workload's own.
+
+        These are the reachable ones, and if none of those is its own, the newest.
+        """
+        judged = [
+            (r.revision, r.is_own) for r in self.reachable if isinstance(r.revision, Revision)
+        ]
+        if self.newest and not any(is_own for _, is_own in judged):
+            judged.append((self.newest, True))
+        return judged
+
+    def unreadable(self, problem: str) -> "Workload":
+        return self._replace(stored=NO_VALUES, reachable=[], newest=None, problem=problem)
+
+    def with_revision_templates(self, of: Callable[[Revision], StoredTemplate]) -> "Workload":
+        def replaced(revision: Any) -> Any:
+            is_readable = isinstance(revision, Revision)
+            return revision._replace(template=of(revision)) if is_readable else revision
+
+        reachable = [each._replace(revision=replaced(each.revision)) for each in self.reachable]
+        return self._replace(reachable=reachable, newest=replaced(self.newest))
 
 
 @dataclass
@@ -121,15 +161,40 @@ class WorkloadIndex:
 
         namespace, _, name = key.partition("/")
         identity = kind, namespace, name, labels_in(summary, name)
-        reachable = [self._reachable(revision) for revision in self._reachable_keys(kind, key)]
+        reachable = [self._reachable(key, each) for each in self._reachable_keys(kind, key)]
         if isinstance(summary, MalformedObject):
             return Workload(*identity, NO_VALUES, reachable, problem=summary.cause)
         if isinstance(summary, RevisionSummary):
-            return Workload(*identity, summary.template(), reachable)
+            return Workload(*identity, summary.template.decode(), reachable)
         if summary.deleting and not reachable:
             return None
-        reused = self._reused_template(key, f"{namespace}/{summary.revision_name(name)}")
-        return Workload(*identity, summary.template(), reachable, reused)
+        return Workload(
+            *identity,
+            summary.template.decode(),
+            reachable,
+            self._newest(key),
+            summary.tool(name),
+            summary.service_account(name) if summary.template.automount_token is None else None,
+            summary.names_revision,
+        )
+
+    def revision(self, key: str) -> Revision | MalformedObject | None:
+        summary = self.revisions.get(key)
+        if not isinstance(summary, RevisionSummary):
+            return summary
+        revision = summary.decode(key.partition("/")[2])
+        # Knative begins a Revision's name with its Configuration's, which gives a false owner away.
+        for owner in self._owners_of(key):
+            name = owner.partition("/")[2]
+            if revision.name.startswith(f"{name}-"):
+                has_service = owner in self.services or revision.service == name
+                return revision._replace(expected_service=name if has_service else "")
+        # It was made by hand, or has outlived its Configuration.
+        return revision._replace(expected_service=revision.service and revision.configuration)
+
+    def owner_of(self, revision: str) -> str | None:
+        """The key of the workload whose policies apply to a Revision, if there is one."""
+        return next(iter(self._owners_of(revision)), None)
 
     def labels_of(self, key: str) -> Mapping[str, str] | None:
         """The labels of the Service or else the Configuration with this key, if there is one."""
@@ -167,25 +232,33 @@ class WorkloadIndex:
             or (key in self._configurations_of(revision) and self.routes_to(revision))
         ]
 
-    def _reachable(self, revision: str) -> Reachable:
-        name, summary = revision.partition("/")[2], self.revisions.get(revision)
-        decoded = summary.decode(name) if isinstance(summary, RevisionSummary) else summary
-        return Reachable(name, max(self.routes_to(revision).values()), decoded)
+    def _reachable(self, key: str, revision: str) -> Reachable:
+        name, percent = revision.partition("/")[2], max(self.routes_to(revision).values())
+        is_own = self.owner_of(revision) in (key, None)
+        return Reachable(name, percent, self.revision(revision), is_own)
 
-    def _reused_template(self, key: str, revision: str) -> StoredTemplate | None:
-        """Knative reuses a Revision that a template names only if it is that Configuration's."""
-        summary = self.revisions.get(revision)
-        if isinstance(summary, RevisionSummary) and key in _configurations_of(revision, summary):
-            return summary.template()
+    def _newest(self, key: str) -> Revision | None:
+        """A Service's status repeats that of its Configuration, and may lag."""
+        namespace, _, name = key.partition("/")
+        for summary in (self.configurations.get(key), self.services.get(key)):
+            if isinstance(summary, WorkloadSummary):
+                newest = f"{namespace}/{summary.newest_revision(name)}"
+                revision = self.revision(newest)
+                if isinstance(revision, Revision) and self.owner_of(newest) == key:
+                    return revision
         return None
 
     def _is_orphan(self, revision: str) -> bool:
         """Whether a Revision is reachable, but counts under no Service or Configuration."""
-        for key in self._configurations_of(revision):
-            if key in self.services or key in self.configurations:
-                return False
+        if self.owner_of(revision):
+            return False
         routes = self.routes_to(revision)
         return bool(routes) and not any(key in self.services for key in routes)
+
+    def _owners_of(self, revision: str) -> list[str]:
+        """The workloads that a Revision counts under. As in the webhook, the one it names leads."""
+        keys = sorted(self._configurations_of(revision), key=lambda key: key == prefix_of(revision))
+        return [key for key in keys if key in self.services or key in self.configurations]
 
     def _configurations_of(self, revision: str) -> set[str]:
         return _configurations_of(revision, self.revisions.get(revision))

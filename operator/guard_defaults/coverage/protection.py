@@ -16,9 +16,9 @@ from typing import Literal, NamedTuple, Self, get_args
 from guard_defaults import knative
 from guard_defaults.api import qpoptions
 from guard_defaults.api.names import POD_INFO
+from guard_defaults.api.pitfalls import guard_url_fault
 from guard_defaults.api.qpoptions import GUARD_ACTIVATE, GUARD_URL, GUARD_USE_CRD
 from guard_defaults.coverage.assessment import Assessment
-from guard_defaults.coverage.compliance import StoredTemplate
 from guard_defaults.coverage.index import Reachable, Workload
 from guard_defaults.coverage.readiness import ClusterReadiness, Readiness
 from guard_defaults.coverage.transforms import MalformedObject, Revision
@@ -30,6 +30,7 @@ from guard_defaults.policy.normalized import (
     is_active,
     normalize,
 )
+from guard_defaults.policy.ownership import StoredTemplate
 from guard_defaults.policy.policies import NO_POLICIES, Policy, PolicySet, Resolution
 from guard_defaults.policy.record import FromPolicy
 
@@ -45,8 +46,10 @@ Reason = Literal[
     "old-revision",
     "no-token",
     "redirected",
+    "relabelled",
     "reserved-name",
     "cluster-not-ready",
+    "failing",
     "unreadable",
 ]
 LEVELS: tuple[Level, ...] = get_args(Level)
@@ -77,7 +80,7 @@ class ProtectionInputs(NamedTuple):
     ) -> Self:
         @lru_cache(4096)
         def readiness(resolution: Resolution, key: str) -> Readiness:
-            return cluster.under(_activating_policy(policies, resolution, key), key)
+            return cluster.under(_deciding_policy(policies, resolution, key), key)
 
         pod_info_mode = cluster.installation.pod_info_mode
         return cls(
@@ -115,9 +118,9 @@ def protection(
         for checks in checks_by_revision
     ]
     if not any(failures_by_revision):
-        is_undecided = any(None in checks.values() for checks in checks_by_revision)
-        if is_undecided or not inputs.sees_traffic:
-            return Protection("unknown", ("unreadable",))
+        doubts = {r for checks in checks_by_revision for r, ok in checks.items() if ok is None}
+        if doubts or not inputs.sees_traffic:
+            return Protection("unknown", ("failing" if "failing" in doubts else "unreadable",))
         return Protection("guarded" if workload.reachable else "idle")
 
     reasons = set().union(*failures_by_revision)
@@ -125,6 +128,18 @@ def protection(
         reasons = reasons - {"no-policy"} | {exception}
     level: Level = "unguarded" if all(failures_by_revision) else "partly"
     return Protection(level, tuple(sorted(reasons, key=REASONS.index)))
+
+
+def escapes_enforce(workload: Workload, assessment: Assessment, inputs: ProtectionInputs) -> bool:
+    """Whether a reachable Revision lacks an enforced value, or an enforced Guard does not run."""
+    resolution = assessment.resolution
+    judged = (assessment.compliance.of_revision(each.name) for each in workload.reachable)
+    if any(revision and revision.lacks_enforced for revision in judged):
+        return True
+    if GUARD_ACTIVATE not in resolution.enforced.keys() & resolution.activations.keys():
+        return False
+    verdict = protection(workload, assessment, inputs)
+    return verdict.has_gap or "failing" in verdict.reasons
 
 
 def exception_for(assessment: Assessment, key: str = GUARD_ACTIVATE) -> Reason | None:
@@ -147,12 +162,16 @@ def as_guard_reads(key: str, value: str) -> str:
     return value or _DEFAULT_GUARD_URL
 
 
-def _activating_policy(policies: PolicySet, resolution: Resolution, key: str) -> Policy | None:
+def _deciding_policy(policies: PolicySet, resolution: Resolution, key: str) -> Policy | None:
     """The policy whose prerequisites count for a workload.
 
-    That is the one which activates the extension for it. A user may have activated the extension
-    themselves, and then any policy that activates it is the best guide to how it is installed.
+    That is the one which gives Guard its URL, or else the one which activates the extension. A user
+    may have activated the extension themselves, and then any policy that activates it is the best
+    guide to how it is installed.
     """
+    gives_url = resolution.winners.get(GUARD_URL)
+    if key == GUARD_ACTIVATE and gives_url and gives_url.annotations[GUARD_URL]:
+        return gives_url
     for policy in (resolution.activations.get(key), *resolution.matched, *policies.policies):
         if policy and key in policy.activations:
             return policy
@@ -175,6 +194,10 @@ def _check_revision(
     if isinstance(revision, MalformedObject):
         yield "unreadable", False
         return
+    if revision.failure:
+        # Older pods may still serve, with annotations that the Revision no longer has.
+        yield "failing", None
+        return
 
     resolution, annotations = assessment.resolution, normalize(revision.template.values)
     if (is_on := _is_on(annotations, key, inputs)) is not True:
@@ -184,6 +207,9 @@ def _check_revision(
     if key == GUARD_ACTIVATE:
         yield "no-token", _has_token(revision, workload.namespace, inputs)
         yield "redirected", not _is_redirected(revision, annotations, workload.stored, resolution)
+        yield "relabelled", not revision.is_relabelled
+        if _has_outdated_broken_url(revision, resolution):
+            yield "old-revision", False
         yield "reserved-name", not _has_reserved_name(revision, workload.namespace)
 
 
@@ -224,6 +250,13 @@ def _has_reserved_name(revision: Revision, namespace: str) -> bool:
     return name_in_pod.startswith("ns.") or reserved in (name_in_pod, revision.guardian_name)
 
 
+def _has_outdated_broken_url(revision: Revision, resolution: Resolution) -> bool:
+    """Whether it still has a URL from a policy that could not work, and has since been mended."""
+    entry = revision.template.ours.get(GUARD_URL)
+    is_outdated = entry and entry.value != _policy_value(resolution, GUARD_URL)
+    return bool(entry and is_outdated and guard_url_fault(entry.value))
+
+
 def _is_redirected(
     revision: Revision,
     annotations: NormalizedAnnotations,
@@ -255,9 +288,9 @@ def _is_default(
     """Whether a Revision's value came from a policy, which may have changed since.
 
     `ours` comes from the annotation in which we list our defaults, and a user can forge that. So it
-    is believed only if a policy sets this key now, or the workload's template lists the same.
+    is believed only if a policy sets this key now, or the workload has or keeps the same.
     """
     entry = revision.template.ours.get(key)
     if entry is None or not isinstance(entry.source, FromPolicy):
         return False
-    return key in resolution.winners or entry == template.ours.get(key)
+    return key in resolution.winners or entry in (template.ours.get(key), resolution.kept.get(key))

@@ -15,7 +15,7 @@ from guard_defaults.api.names import Object
 from guard_defaults.api.qpoptions import GUARD_ACTIVATE
 from guard_defaults.coverage import prerequisites
 from guard_defaults.coverage.installation import Installation
-from guard_defaults.coverage.prerequisites import NO_ENDPOINT, Problem, stored_condition
+from guard_defaults.coverage.prerequisites import NO_ENDPOINT, stored_condition
 from guard_defaults.policy.policies import Policy
 from guard_defaults.policy.validated import ValidatedPolicy
 
@@ -27,7 +27,8 @@ class Readiness(NamedTuple):
 
     ready: bool | None
     """None if that cannot be told."""
-    problems: tuple[Problem, ...] = ()
+    problems: tuple[str, ...] = ()
+    """Messages to show as they are. Each begins with what to do."""
 
 
 class _Overdue(NamedTuple):
@@ -116,19 +117,19 @@ class ClusterReadiness(NamedTuple):
 
     def under(self, policy: Policy | None, activation_key: str) -> Readiness:
         """For the extension that this key activates, with the policy's options or with none."""
-        condition = self.stored_conditions.get(policy) if policy else None
         is_overdue = self.overdue.includes(policy)
-        if condition is None:
+        if policy and policy in self.stored_conditions:
+            results = [self.stored_conditions[policy]]
+        else:
             options = policy.annotations if policy else {}
             is_guard = activation_key == GUARD_ACTIVATE
             results = prerequisites.check(self.installation, options, is_guard=is_guard)
-            if self.ignores_restart and not is_overdue:
-                results = [result for result in results if result.reason != NO_ENDPOINT]
-            condition = prerequisites.combine(results)
+        if self.ignores_restart and not is_overdue:
+            results = [result for result in results if result.reason != NO_ENDPOINT]
 
-        if condition.status == "True":
+        problems = [result for result in results if result.status != "True"]
+        if not problems:
             return Readiness(True)
-        may_be_restarting = condition.reason == NO_ENDPOINT and not is_overdue
-        is_unknown = condition.status == "Unknown" or may_be_restarting
-        problems = prerequisites.problems_in(condition.message)
-        return Readiness(None if is_unknown else False, problems)
+        may_be_restarting = problems[0].reason == NO_ENDPOINT and not is_overdue
+        is_unknown = problems[0].status == "Unknown" or may_be_restarting
+        return Readiness(None if is_unknown else False, tuple(each.message for each in problems))

@@ -1,7 +1,8 @@
 """Informer transforms, which reduce Knative's objects to the summaries that coverage needs.
 
 The leader holds a summary of every Service, Configuration, Route and Revision, so they must be
-small. A cluster has few distinct templates and many copies of each, and the encoding uses that:
+small, whatever a tenant stores. A summary has only the labels and annotations that the decision
+reads. A cluster has few distinct templates and many copies of each, and the encoding uses that:
 
 - A mapping is kept as JSON text, which is smaller than a dict and can be hashed.
 - The object's own name is replaced by a marker wherever it recurs. The traffic of the Services
@@ -12,21 +13,27 @@ Only this module knows the encoding. Other modules read an `encoded_*` field thr
 methods, to which they pass the object's name so that it can be put back.
 """
 
+import hashlib
+import math
 from collections import Counter
-from collections.abc import Callable, Mapping
-from functools import cache, lru_cache, wraps
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import orjson
 
 from guard_defaults import knative
 from guard_defaults.api import qpoptions
-from guard_defaults.api.names import POD_INFO, SERVING, Object
+from guard_defaults.api.models import MAX_VALUE
+from guard_defaults.api.names import POD_INFO, RECORD, SERVING, Object
 from guard_defaults.api.text import printable
-from guard_defaults.api.unstructured import MalformedError, get
-from guard_defaults.coverage.compliance import StoredTemplate
+from guard_defaults.api.unstructured import MalformedError, get, items
 from guard_defaults.knative import PodTemplate
-from guard_defaults.policy.record import Entry, source_of
+from guard_defaults.policy import record, shorthand
+from guard_defaults.policy.decision import size_of
+from guard_defaults.policy.ownership import StoredTemplate, tool_of
+from guard_defaults.policy.policies import PolicySet
 
 MAX_TARGETS = 1000
 
@@ -39,25 +46,37 @@ _NAME_MARKER = "\0"
 _Encoded: TypeAlias = str
 T = TypeVar("T")
 
+TOO_LARGE = StoredTemplate(PodTemplate({}, True), {})
+"""Stands for a template that was too large to keep, and must be read from the cluster again."""
+
 
 class Revision(NamedTuple):
     """What decides whether a queue-proxy extension runs on a Revision. An unset name is empty."""
 
     name: str
     template: StoredTemplate
-    """Of the user's annotations, it has only those that an extension reads."""
     automount_token: bool | None
     """The pod's automountServiceAccountToken, or None if it is not set."""
     service_account: str
     configuration: str
     service: str
+    """The label `serving.knative.dev/service`."""
     app: str
     """The label `app`, kept only if the Revision has no Service."""
+    failure: str | None
+    """Knative's reason, if it says that the Revision's pods fail."""
+    expected_service: str = ""
+    """What `service` should be. Only the index can tell, since it depends on other objects."""
 
     @property
     def guardian_name(self) -> str:
         """The name under which guard-service looks for the rules of this Revision's pods."""
         return self.service or self.app or self.name
+
+    @property
+    def is_relabelled(self) -> bool:
+        """Whether its label was changed, so that it gets other rules than its Service's."""
+        return self.service != self.expected_service
 
 
 class MalformedObject(NamedTuple):
@@ -67,31 +86,52 @@ class MalformedObject(NamedTuple):
     cause: str
 
 
+class TemplateSummary(NamedTuple):
+    """The template of a Service or Configuration, or the same parts of a Revision."""
+
+    encoded_annotations: _Encoded
+    encoded_defaults: _Encoded
+    unread_bytes: int
+    """The size of the annotations that were left out, which count towards Kubernetes' limit."""
+    digest: bytes | None
+    """Takes the place of annotations that are too large to keep, so that a change still shows."""
+    automount_token: bool | None
+
+    def decode(self) -> StoredTemplate:
+        if self.digest:
+            return TOO_LARGE
+        annotations = orjson.loads(self.encoded_annotations)
+        if self.unread_bytes:
+            annotations[""] = " " * self.unread_bytes
+        ours = {
+            key: record.Entry(value, record.source_of(source))
+            for key, value, source in orjson.loads(self.encoded_defaults)
+        }
+        return StoredTemplate(PodTemplate(annotations, self.automount_token is not False), ours)
+
+
 class WorkloadSummary(NamedTuple):
     """A Service or a Configuration."""
 
     encoded_labels: _Encoded
-    encoded_annotations: _Encoded
-    encoded_defaults: _Encoded
-    encoded_revision_name: _Encoded
+    template: TemplateSummary
+    encoded_service_account: _Encoded
+    encoded_tool: _Encoded
+    encoded_newest_revision: _Encoded
     encoded_traffic: _Encoded
-    has_token: bool
     owned_by_service: bool
     """Whether it is a Configuration whose owner reference names the Service of the same name."""
     deleting: bool
+    names_revision: bool
 
-    def template(self) -> StoredTemplate:
-        return _decode_template(self.encoded_annotations, self.encoded_defaults, self.has_token)
+    def service_account(self, own_name: str) -> str:
+        return _restore_name(self.encoded_service_account, own_name)
 
-    def revision_name(self, own_name: str) -> str:
-        """The template's `metadata.name`, which is empty unless the user names their Revisions."""
-        return _restore_name(self.encoded_revision_name, own_name)
+    def tool(self, own_name: str) -> str | None:
+        return _restore_name(self.encoded_tool, own_name) or None
 
-    def sharing_annotations_with(self, other: "WorkloadSummary") -> "WorkloadSummary":
-        """An equal summary that holds no second copy of annotations too large for the pools."""
-        if self.encoded_annotations != other.encoded_annotations:
-            return self
-        return self._replace(encoded_annotations=other.encoded_annotations)
+    def newest_revision(self, own_name: str) -> str:
+        return _restore_name(self.encoded_newest_revision, own_name)
 
 
 class RouteSummary(NamedTuple):
@@ -109,28 +149,24 @@ class RevisionSummary(NamedTuple):
 
     encoded_labels: _Encoded
     """Empty if a Configuration owns it, since policies then select by the Configuration's."""
-    encoded_annotations: _Encoded
-    encoded_defaults: _Encoded
-    automount_token: bool | None
+    template: TemplateSummary
+    failure: str
     encoded_service_account: _Encoded
     encoded_configuration: _Encoded
     encoded_service: _Encoded
     encoded_app: _Encoded
 
-    def template(self) -> StoredTemplate:
-        has_token = self.automount_token is not False
-        return _decode_template(self.encoded_annotations, self.encoded_defaults, has_token)
-
     def decode(self, name: str) -> Revision:
         prefix = prefix_of(name)
         return Revision(
             name,
-            self.template(),
-            self.automount_token,
+            self.template.decode(),
+            self.template.automount_token,
             _restore_name(self.encoded_service_account, prefix),
             _restore_name(self.encoded_configuration, prefix),
             _restore_name(self.encoded_service, prefix),
             _restore_name(self.encoded_app, prefix),
+            self.failure or None,
         )
 
     def other_configuration(self, key: str) -> str | None:
@@ -165,67 +201,110 @@ def traffic_in(summary: ObjectSummary | None, key: str) -> Mapping[str, int]:
     return {}
 
 
-def _transform(summarize: Callable[[Object, str], T]) -> Callable[[Object], T | MalformedObject]:
-    """Pool the function's results, and let no object that a tenant stores make it raise."""
+@dataclass
+class Summarizer:
+    """Makes summaries that answer for the policies which it has learned."""
 
-    @wraps(summarize)
-    def transform(obj: Object) -> T | MalformedObject:
+    max_excess_bytes: float = math.inf
+    """A template is TOO_LARGE if what must be kept of it exceeds what the policies could give by
+    this much. The decision reads every qpoption and all that the record lists, however many."""
+    _label_keys: set[str] = field(default_factory=set)
+    _annotation_keys: set[str] = field(default_factory=set)
+
+    def learn(self, policies: PolicySet) -> bool:
+        """Keep what these policies read too. Returns whether earlier summaries may lack that."""
+        labels = policies.object_keys.keys()
+        annotations = {key for policy in policies.policies for key in policy.annotations}
+        new_annotations = annotations - self._annotation_keys
+        is_new = labels - self._label_keys or not all(map(_is_always_read, new_annotations))
+        self._label_keys.update(labels)
+        self._annotation_keys.update(annotations)
+        return bool(is_new)
+
+    def summarize(self, kind: str, obj: Object) -> ObjectSummary:
+        """No object that a tenant stores makes this raise."""
         name = obj["metadata"]["name"]
         try:
-            return _pooled(summarize(obj, name), summarize.__name__)
+            if kind == "Route":
+                return _pooled(RouteSummary(_encode_traffic(obj, name)), kind)
+            if kind == "Revision":
+                return _pooled(self._revision(obj, name), kind)
+            return _pooled(self._workload(kind, obj, name), kind)
         except Exception as error:
             labels = get(obj, "metadata", "labels")
             readable = isinstance(labels, dict) and all(isinstance(v, str) for v in labels.values())
-            return MalformedObject(_encode_json(labels if readable else {}, name), str(error))
+            return MalformedObject(self._labels(labels if readable else {}, name), str(error))
 
-    return transform
+    def _workload(self, kind: str, obj: Object, name: str) -> WorkloadSummary:
+        return WorkloadSummary(
+            self._labels(knative.labels_of(obj), name),
+            self._template(kind, obj),
+            _encode_name(knative.service_account_of(knative.pod_spec_of(obj)), name),
+            _encode_name(tool_of(obj), name),
+            _encode_name(get(obj, "status", "latestCreatedRevisionName"), name),
+            _encode_traffic(obj if kind == "Service" else {}, name),
+            kind == "Configuration" and knative.controller_of(obj, "Service") == name,
+            bool(get(obj, "metadata", "deletionTimestamp")),
+            bool(knative.revision_name(obj)),
+        )
+
+    def _revision(self, obj: Object, name: str) -> RevisionSummary:
+        labels, prefix = knative.labels_of(obj), prefix_of(name)
+        service = labels.get(f"{SERVING}/service")
+        return RevisionSummary(
+            self._labels({} if knative.controller_of(obj, "Configuration") else labels, name),
+            self._template("Revision", obj),
+            _failure(obj),
+            _encode_name(knative.service_account_of(get(obj, "spec")), prefix),
+            _encode_name(knative.configuration_of(obj), prefix),
+            _encode_name(service, prefix),
+            _encode_name(None if service else labels.get("app"), prefix),
+        )
+
+    def _labels(self, labels: Mapping[str, str], name: str) -> _Encoded:
+        return _encode_json({key: labels[key] for key in labels if key in self._label_keys}, name)
+
+    def _template(self, kind: str, obj: Object) -> TemplateSummary:
+        # The items of a list need not say their kind.
+        obj = obj | {"kind": kind}
+        template = StoredTemplate.of(obj)
+        users = template.users.annotations
+        # A value that the user has pinned is still in the record, and may be ours on a Revision.
+        recorded = record.read(knative.pod_template_of(obj).annotations.get(RECORD)) or {}
+        kept = {
+            key: value
+            for key, value in users.items()
+            if key in self._annotation_keys or key in recorded or _is_always_read(key)
+        }
+        ours = [(key, value, printable(by)) for key, (value, by) in sorted(template.ours.items())]
+        # Nothing depends on a Revision's size, and it varies with Knative's own annotations.
+        unread_bytes = 0 if kind == "Revision" else size_of(users) - size_of(kept)
+        token = knative.token_setting(knative.pod_spec_of(obj))
+        encoded, defaults = _encode_json(kept), _pooled(orjson.dumps(ours).decode(), "defaults")
+        if self._excess_bytes([*kept.items(), *ours]) > self.max_excess_bytes:
+            digest = hashlib.sha256((encoded + defaults).encode()).digest()
+            return TemplateSummary("", "", unread_bytes, digest, token)
+        return _pooled(TemplateSummary(encoded, defaults, unread_bytes, None, token), "templates")
+
+    def _excess_bytes(self, rows: Iterable[tuple[str, ...]]) -> int:
+        """The size of those rows, each a key and a value first, that no policy could have given."""
+        return sum(
+            len(orjson.dumps(row))
+            for row in rows
+            if row[0] not in self._annotation_keys or len(row[1]) > MAX_VALUE
+        )
 
 
-@_transform
-def workload_of(obj: Object, name: str) -> WorkloadSummary:
-    template, labels = StoredTemplate.of(obj), knative.labels_of(obj)
-    owned = obj.get("kind") == "Configuration" and knative.controller_of(obj, "Service") == name
-    if owned:
-        # Knative adds this label. It is unique, so keeping it would stop any sharing of labels.
-        labels.pop(f"{SERVING}/serviceUID", None)
-    return WorkloadSummary(
-        _encode_json(labels, name),
-        _encode_json(template.users.annotations),
-        _encode_defaults(template),
-        _encode_name(knative.revision_name(obj), name),
-        _encode_traffic(obj if obj.get("kind") == "Service" else {}, name),
-        template.users.has_token,
-        owned,
-        bool(get(obj, "metadata", "deletionTimestamp")),
-    )
+def _is_always_read(key: str) -> bool:
+    """Whether the decision reads this annotation, whatever the policies are."""
+    return key == POD_INFO or qpoptions.lower(key).startswith((qpoptions.PREFIX, shorthand.PREFIX))
 
 
-@_transform
-def route_of(obj: Object, name: str) -> RouteSummary:
-    return RouteSummary(_encode_traffic(obj, name))
-
-
-@_transform
-def revision_of(obj: Object, name: str) -> RevisionSummary:
-    # A Revision has the shape of a template.
-    template = StoredTemplate.of({"spec": {"template": obj}})
-    read_by_extensions = {
-        key: value
-        for key, value in template.users.annotations.items()
-        if key == POD_INFO or qpoptions.option_of(key)
-    }
-    labels, prefix = knative.labels_of(obj), prefix_of(name)
-    pod_spec, service = get(obj, "spec"), labels.get(f"{SERVING}/service")
-    return RevisionSummary(
-        _encode_json({} if knative.controller_of(obj, "Configuration") else labels, name),
-        _encode_json(read_by_extensions),
-        _encode_defaults(template),
-        knative.token_setting(pod_spec),
-        _encode_name(knative.service_account_of(pod_spec), prefix),
-        _encode_name(knative.configuration_of(obj), prefix),
-        _encode_name(service, prefix),
-        _encode_name(None if service else labels.get("app"), prefix),
-    )
+def _failure(revision: Object) -> str:
+    for condition in items(revision, "status", "conditions"):
+        if get(condition, "type") == "Ready" and get(condition, "status") == "False":
+            return printable(str(condition.get("reason") or "NotReady")[:_MAX_NAME_LENGTH])
+    return ""
 
 
 def _encode_traffic(obj: Object, name: str) -> _Encoded:
@@ -250,17 +329,6 @@ def _decode_traffic(traffic: _Encoded, key: str) -> Mapping[str, int]:
     return {f"{namespace}/{revision}": percent for revision, percent in percents.items()}
 
 
-def _encode_defaults(template: StoredTemplate) -> _Encoded:
-    entries = sorted(template.ours.items())
-    rows = [(key, entry.value, printable(entry.source)) for key, entry in entries]
-    return _pooled(_encode_json(rows), "defaults")
-
-
-def _decode_template(annotations: _Encoded, defaults: _Encoded, has_token: bool) -> StoredTemplate:
-    ours = {key: Entry(value, source_of(source)) for key, value, source in orjson.loads(defaults)}
-    return StoredTemplate(PodTemplate(orjson.loads(annotations), has_token), ours)
-
-
 def _encode_name(value: object, own_name: str) -> _Encoded:
     return _pooled(str(value or "")[:_MAX_NAME_LENGTH].replace(own_name, _NAME_MARKER), "names")
 
@@ -271,6 +339,11 @@ def _encode_json(value: object, own_name: str = _NAME_MARKER) -> _Encoded:
 
 def _restore_name(text: _Encoded, own_name: str) -> str:
     return text.replace(_NAME_MARKER, own_name)
+
+
+def forget_pools() -> None:
+    """Free the pooled values, each of which can hold on to a whole block of Python's memory."""
+    _pool.cache_clear()
 
 
 def _pooled(value: T, pool: str) -> T:

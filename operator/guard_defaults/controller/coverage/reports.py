@@ -1,6 +1,6 @@
 """A PolicyReport (wgpolicyk8s.io) in each namespace, for Policy Reporter and the namespace's team.
 
-It is made from the *tally*, the leader's latest result for each workload: whether its template has
+It is made from the *tally*, the leader's latest result for each workload: whether it has
 each policy's values, and whether Security-Guard ("Guard") runs on its Revisions.
 """
 
@@ -32,9 +32,9 @@ _PAUSE_SECONDS = 3
 _OUTCOMES_WORST_FIRST = ("fail", "error", "warn", "skip", "pass")
 _BY_STATE = {
     "violating": ("fail", "Its template breaks the policy; under Enforce a deploy is refused"),
-    "outdated": ("warn", "Its template lacks the policy's present values"),
+    "outdated": ("warn", "It does not run with the policy's present values"),
     "overridden": ("skip", "The user or another policy gives a key another value"),
-    "current": ("pass", "Its template has the policy's values"),
+    "current": ("pass", "It has the policy's values"),
 }
 _BY_LEVEL = {
     "unguarded": ("fail", "Guard runs on none of its reachable Revisions"),

@@ -26,7 +26,7 @@ class WorkloadResult(NamedTuple):
     """All that is counted of one workload. It has no name in it, so many workloads share one."""
 
     states: tuple[tuple[str, State], ...]
-    """Each policy's name, with the state of the workload's template under that policy."""
+    """Each policy's name, with the workload's state under that policy."""
     unguarded_under: tuple[str, ...]
     """The policies that switch on a queue-proxy extension which some of its traffic misses."""
     protection: Protection

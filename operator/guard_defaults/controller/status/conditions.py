@@ -6,8 +6,10 @@ from typing import NamedTuple
 from guard_defaults.api.conditions import Condition, false, true, unknown
 from guard_defaults.api.names import Object
 from guard_defaults.api.status import MAX_CONFLICTS
+from guard_defaults.api.text import at_most
 from guard_defaults.cluster.policy_cache import PolicySnapshot
-from guard_defaults.controller.coverage.counter import PolicyCount
+from guard_defaults.controller.coverage.count import PolicyCount
+from guard_defaults.controller.coverage.counter import OUT_OF_MEMORY
 from guard_defaults.coverage import prerequisites
 from guard_defaults.coverage.installation import GUARD_WEBHOOK, Installation
 from guard_defaults.policy.conflicts import Tie, ties_lost_by
@@ -20,14 +22,19 @@ _NOT_ACCEPTED = unknown(
 )
 _NOT_CHECKED = unknown("NotChecked", "Wait a moment, because the leader has yet to check this")
 _EFFECT_OF_MODE = {
-    "Default": "The defaults reach each matching workload at its next deploy",
+    "Default": "The defaults reach each matching workload at its next deploy, or by a rollout",
     "Enforce": "Each deploy of a matching workload gets these values, or is refused",
     "Audit": "Each deploy of a matching workload is warned of what Enforce would do",
-    "Exempt": "Matching workloads are free of the policies of this priority or lower",
+    "Exempt": "Matching workloads still get the defaults of the policies of this priority or "
+    "lower, but may opt out or roll back",
 }
-_EFFECT_OF_KEEP_DEFAULTS = (
-    "Matching workloads still get the defaults of the policies of this priority or lower, but may "
-    "opt out or roll back"
+_EFFECT_OF_HIDING = (
+    "Matching workloads are free of the policies of this priority or lower, and lose their "
+    "defaults at the next deploy"
+)
+_WHILE_NOT_IN_FORCE = (
+    "Until then the policy is not applied or enforced, but workloads keep any values that they "
+    "already have from it"
 )
 
 
@@ -52,16 +59,19 @@ def status_for(
     # Stored counts and prerequisites are reused only if they are about this generation.
     of_this_spec = previous if previous.get("observedGeneration") == generation else {}
     ties = ties_lost_by(policy, inputs.snapshot.policies)[:MAX_CONFLICTS] if policy else []
+    count = inputs.policy_count
+    # With the count given up, old figures would stand for a long time and pass for true.
+    old_coverage = None if count.condition.reason == OUT_OF_MEMORY else of_this_spec.get("coverage")
 
     parts_of_ready = {
-        "Accepted": _accepted(validated, ties, inputs.exemption_warnings),
+        "Accepted": _accepted(validated, ties, inputs),
         "RequirementsMet": _requirements_met(validated, inputs.snapshot),
         "WebhooksReady": _webhooks_ready(inputs),
     }
     conditions = {
         **parts_of_ready,
         "PrerequisitesMet": _prerequisites_met(policy, inputs.installation, of_this_spec),
-        "Counted": inputs.policy_count.condition,
+        "Counted": count.condition,
         "Ready": _ready(validated, inputs.snapshot, list(parts_of_ready.values())),
     }
     status = {
@@ -72,7 +82,7 @@ def status_for(
             for type_, condition in conditions.items()
         ],
         "annotations": policy.annotations_with_pod_info if policy else None,
-        "coverage": inputs.policy_count.coverage or of_this_spec.get("coverage"),
+        "coverage": count.coverage or old_coverage,
         "conflicts": [{"key": key, "lostTo": winner.name} for key, winner in ties],
     }
     return {field: value for field, value in status.items() if value}
@@ -118,24 +128,26 @@ def _ready(
         if part.status != "True":
             return part
     assert spec, "Accepted is False for an invalid spec"
-    effect = _EFFECT_OF_KEEP_DEFAULTS if spec.keep_defaults else _EFFECT_OF_MODE[spec.mode]
+    hides = spec.mode == "Exempt" and not Policy.of(validated.name, spec).keep_defaults
+    effect = _EFFECT_OF_HIDING if hides else _EFFECT_OF_MODE[spec.mode]
     return true("Active", f"{effect}, until {spec.expires}" if spec.expires else effect)
 
 
-def _accepted(
-    validated: ValidatedPolicy, ties: Sequence[Tie], exemption_warnings: Sequence[str]
-) -> Condition:
+def _accepted(validated: ValidatedPolicy, ties: Sequence[Tie], inputs: StatusInputs) -> Condition:
     result = validated.validation
     if result.errors:
         errors = "; ".join(map(str, result.errors))
-        return false("InvalidSpec", f"Fix {errors}. Until then the policy is ignored")
-    sentences = [warning[0].upper() + warning[1:] for warning in exemption_warnings]
+        return false("InvalidSpec", f"Fix {errors}. {_WHILE_NOT_IN_FORCE}")
+    sentences = [warning[0].upper() + warning[1:] for warning in inputs.exemption_warnings]
+    if missing := inputs.policy_count.missing_workloads:
+        names = ", ".join(at_most(missing))
+        sentences.append(f"Check spec.workloads, because no such workload exists: {names}")
     sentences += [
         f'Give this policy or "{winner.name}" a higher priority, because at equal priority this '
         f"one loses {key} where both match"
         for key, winner in ties
     ]
-    sentences += [f"Check {warning}" for warning in (*result.warnings, *result.notes)]
+    sentences += [f"Check {warning}" for warning in result.warnings]
     return true("Valid", ". ".join([*sentences, "The spec is valid"]))
 
 
@@ -146,7 +158,8 @@ def _requirements_met(validated: ValidatedPolicy, snapshot: PolicySnapshot) -> C
         return true("NoneRequired", "The policy requires no API")
     if unmet := validated.unmet(snapshot.served):
         cause = f"the policy is inactive until the cluster serves {', and '.join(unmet)}"
-        return false("APIMissing", f"Install the API or change requiredAPIs, because {cause}")
+        message = f"Install the API or change requiredAPIs, because {cause}"
+        return false("APIMissing", f"{message}. {_WHILE_NOT_IN_FORCE}")
     if unreachable := sorted(
         "/".join(api) for api in validated.required_versions & snapshot.unreachable
     ):

@@ -21,7 +21,8 @@ from guard_defaults.cluster.resources import POLICIES
 from guard_defaults.connection.client import ApiError
 from guard_defaults.controller import metrics
 from guard_defaults.controller.context import ControllerContext
-from guard_defaults.controller.coverage.counter import COUNT_FAILED, CoverageCounter, PolicyCount
+from guard_defaults.controller.coverage.count import COUNT_FAILED, PolicyCount
+from guard_defaults.controller.coverage.counter import CoverageCounter
 from guard_defaults.controller.objects import create_or_update
 from guard_defaults.controller.registration.probe import WebhookProbe
 from guard_defaults.controller.status import events
