@@ -10,10 +10,9 @@ import json
 import urllib.request
 from itertools import islice
 
-from guard_defaults.policy import writes
 from tests.bench.reviews import GUARD
 from tests.support.api import ref
-from tests.support.deciding import resolution
+from tests.support.deciding import default, resolution
 from tests.support.objects import CONTROLLER, owned, policy, recorded_review, service
 from tests.support.workloads import revision_of, route, traffic
 
@@ -43,7 +42,7 @@ def samples(sandbox, revisions):
     matched = resolution(
         {"cluster": GUARD, f"team-{_TEAM}": team_policy(_TEAM)["spec"]}, {"team": _TEAM}
     )
-    deployed = writes.default(matched, manifest, None).object
+    deployed = default(matched, manifest).object
     conditions = [
         {"type": kind, "status": "True", "lastTransitionTime": "2027-01-01T00:00:00Z"}
         for kind in ("Active", "Ready", "ResourcesAvailable")

@@ -101,7 +101,8 @@ async def test_it_turns_stale_if_the_api_server_has_lost_etcd_though_watches_wor
 
 @in_virtual_time
 async def test_an_exemption_expires_by_the_api_servers_clock():
-    cache = await loaded(ApiServer(mode="Exempt", expires="2050-01-01T00:00:10Z"))
+    expires = "2050-01-01T00:00:10Z"
+    cache = await loaded(ApiServer(mode="Exempt", workloads=["a/b"], expires=expires))
     await sleep(10)
     assert (in_force(cache), cache.snapshot.expired) == ([], {"cluster"})
 
