@@ -1,28 +1,47 @@
 """`report`, and what the commands learn from a cluster."""
 
+import json
+import os
+import re
+import subprocess
+import sys
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
+from hack.chart import render
 from tests.support import chart_docs, guard_service
 from tests.support.api import ref
 from tests.support.command import run, written
 from tests.support.objects import (
     ACTIVATE,
     CONFIGURATION_NAME,
-    GUARDED,
     INTERVAL,
     ON,
     PAUSED,
-    owned,
     policy,
+    revision,
     service,
     values,
 )
 from tests.support.reporting import LEARNING, commands_in, rows_of, unwrapped
 from tests.support.sandbox import Sandbox, stopped
-from tests.support.team import DIGEST
+from tests.support.serving import Serving
 from tests.support.waiting import eventually
 
 GUARD_API = "guard.security.knative.dev/v1alpha1"
+# Shell functions that play guard-service, and shorten each sleep. It stores what it has learned a
+# second after the first command, unless a patch has made it reload the Guardian by then.
+GUARD_SERVICE = """
+learned='[{"op":"test","path":"/spec/control/learn","value":true},
+          {"op":"replace","path":"/spec/samples","value":2}]'
+store() {
+  command sleep 1
+  command kubectl patch guardian api -n shop --field-manager=guard-service --type=json -p "$learned"
+}
+kubectl() { command kubectl "$@"; if [ "$1" = get ]; then store >/dev/null & fi; }
+sleep() { echo "sleep $1"; command sleep 0.5; }
+"""
 
 
 @pytest.fixture(scope="module")
@@ -31,71 +50,130 @@ def operator(sandbox):
     return sandbox.operator()
 
 
-def test_report_gives_each_state_and_the_revisions_that_lag(team):
-    cluster = team.cluster
-    team.deploy("outdated", "pinned")
-    team.deploy("violating", annotations={ACTIVATE: "disable"})
-    selector = {"matchExpressions": [{"key": "free", "operator": "DoesNotExist"}]}
-    cluster.set_policy(mode="Enforce", objectSelector=selector, **ON)
-    cluster.set_policy("soft", objectSelector=selector, guard={"podMonitorInterval": "2s"})
-    team.deploy("current")
-    team.deploy("pinned", image="example.com/app:2")
-    team.pin("pinned", 30)
-    team.deploy("overridden", annotations={INTERVAL: "9s"})
-    team.deploy("unmatched", labels={"free": "yes"})
-    configuration = service("current", team.namespace, kind="Configuration", annotations=GUARDED)
-    cluster.api.create(owned(configuration, "Service", "current"))
-
-    ran = team.run("report", "-o", "json")
-    states = {name: item["state"] for name, item in ran.by_name.items()}
-    named = ("current", "outdated", "overridden", "violating", "unmatched")
-    assert (ran.code, states) == (1, {state: state for state in named} | {"pinned": "current"})
-    old, new = ran.by_name["pinned"]["revisions"]
-    assert (old["percent"], old["hasValues"], new["hasValues"]) == (30, False, True)
-    assert old["differingKeys"] == sorted([*GUARDED, INTERVAL])
-    assert len(ran.json["items"]) == len(states)
-    pinned = "current 30%-behind partly old-revision alert pinned-00001 differs in"
-    assert pinned in team.run("report", "-o", "wide").line("30%-behind")
-    assert team.run("report", "-l", "free=yes", "-owide").line("States") == "States: 1 unmatched."
+def notes(team):
+    team.serving.catch_up()
+    return {name: note for name, (_, note) in rows_of(team.run("report").out).items()}
 
 
-def test_the_commands_that_report_prints_mend_what_it_found(team):
+def follow_advice(team):
+    commands = commands_in(team.run("report").out)
+    assert commands
+    # `rollout` asks first, and there is no terminal here.
+    answered = [re.sub("^guard-defaults rollout", r"\g<0> --yes", each) for each in commands]
+    chart_docs.run(team.cluster, "\n".join(answered))
+    team.serving.catch_up()
+
+
+def test_the_advice_leads_from_no_policy_to_every_revision_guarded(team):
     cluster, api, namespace = team.cluster, team.cluster.api, team.namespace
-
-    def follow_advice():
-        for command in commands_in(team.run("report").out):
-            # `rollout` asks first, and there is no terminal here.
-            answer = " --yes" if command.startswith("guard-defaults rollout") else ""
-            chart_docs.run(cluster, command + answer)
-
+    api.create(ref("ServiceAccount", "bare", namespace) | {"automountServiceAccountToken": False})
     team.deploy("old", "pinned")
-    api.create(service("alone", namespace, kind="Configuration"))
-    follow_advice()
+    team.deploy("alone", kind="Configuration")
+    team.deploy("bare", serviceAccountName="bare")
+    team.deploy("was-off", annotations={"guard.knative.dev/enabled": "false"})
+    follow_advice(team)
     cluster.wait_for("cluster", "Ready", "True")
 
-    api.create(ref("ServiceAccount", "bare", namespace) | {"automountServiceAccountToken": False})
-    team.deploy("bare", serviceAccountName="bare")
-    team.deploy("pinned", image="example.com/app:2")
+    team.deploy("pinned", "was-off", image="example.com/app:2")
     team.pin("pinned", 30)
-    team.deploy("learned")
-    api.create(ref("Guardian", "learned", namespace, GUARD_API) | {"spec": LEARNING})
-    assert rows_of(team.run("report").out) == {
-        "configuration/alone": ("no traffic", "needs a new deploy"),
-        "bare": ("unguarded", "pods get no token"),
-        "learned": ("alerts only", "-"),
-        "old": ("unguarded", "needs a rollout"),
-        "pinned": ("partly guarded", "30% on an old Revision"),
+    team.pin("was-off", 30)
+    assert notes(team) == {
+        **dict.fromkeys(["configuration/alone", "old", "pinned"], "needs a rollout"),
+        "bare": "pods get no token",
+        "was-off": "a Revision has its own value",
     }
-    assert team.run("report", "learned", "--fail-on", "not-blocking").code == 1
-
-    follow_advice()
-    team.serving.settled("pinned")
+    revisions = team.serving.revisions()
+    follow_advice(team)
     assert rows_of(team.run("report").out) == {
         "configuration/alone": ("no traffic", "-"),
-        "learned": ("blocks", "-"),
-        **dict.fromkeys(["bare", "old", "pinned"], ("alerts only", "-")),
+        **dict.fromkeys(["bare", "old", "pinned", "was-off"], ("alerts only", "-")),
     }
-    assert team.run("report", "learned", "--fail-on", "not-blocking").code == 0
+    assert team.serving.revisions() == revisions
+
+
+def test_the_advice_leads_from_audit_to_exit_0_under_enforce(team):
+    team.deploy("plain", "relabelled")
+    team.deploy("was-off", annotations={ACTIVATE: "disable", INTERVAL: "9s"})
+    team.deploy("was-off")
+    team.pin("was-off", 30)
+    another = {"metadata": {"labels": {"serving.knative.dev/service": "plain"}}}
+    team.cluster.api.patch(team.serving.revision("relabelled-00001"), another)
+    team.cluster.set_policy(mode="Audit", **ON)
+    (switch_to_enforce,) = commands_in(team.run("report", "plain").out)
+    chart_docs.run(team.cluster, switch_to_enforce)
+    team.cluster.wait_for("cluster", "Ready", "True")
+
+    assert notes(team) == {
+        "plain": "needs a rollout",
+        "relabelled": "has another's Guardian",
+        "was-off": "a Revision has its own value",
+    }
+    assert team.run("report").code == 1
+    follow_advice(team)
+    assert set(notes(team).values()) == {"-"}
+    assert team.run("report", "--fail-on", "unguarded").code == 0
+
+
+def test_the_advice_brings_a_template_annotation_with_a_new_revision(team):
+    team.cluster.set_policy(**ON)
+    team.deploy("a")
+    team.deploy("alone", kind="Configuration")
+    team.cluster.set_policy(templateAnnotations={"team": "web"}, **ON)
+    assert set(notes(team).values()) == {"needs a new Revision"}
+    follow_advice(team)
+    assert set(notes(team).values()) == {"-"}
+
+
+def test_the_recipe_for_blocking_does_its_own_waiting(cluster):
+    api, interval = cluster.api, timedelta(seconds=3)
+    api.create(ref("Namespace", "shop"))
+    cluster.set_policy(guard={"enabled": True, "guardianSyncInterval": f"{interval.seconds}s"})
+    with Serving(cluster, "shop") as serving:
+        serving.deploy(service("api", "shop"))
+    guardian = ref("Guardian", "api", "shop", GUARD_API)
+    api.create(guardian | {"spec": LEARNING | {"samples": 1}}, fieldManager="guard-service")
+
+    def report():
+        return run("report", "shop/api", cluster=cluster).out.splitlines()[0]
+
+    chart_docs.follow(cluster, "blocking.md", "Learn")
+    assert report() == "Service shop/api: alerts only"
+    ran = chart_docs.run(cluster, GUARD_SERVICE + chart_docs.commands("blocking.md", "Block"))
+    ended, stored = datetime.now(UTC), api.get(guardian)
+
+    assert stored["spec"]["samples"] == 2, "what guard-service had in memory was lost"
+    times = {entry["manager"]: entry["time"] for entry in stored["metadata"]["managedFields"]}
+    assert ended - datetime.fromisoformat(times["kubectl-patch"]) > interval
+    waits = r"(Service shop/api: will block\nsleep 10\n)*sleep 100\nService shop/api: blocks\n"
+    assert re.search(f"patched\n{waits}", ran.stdout), ran.stdout
+    chart_docs.follow(cluster, "blocking.md", "Go back")
+    assert report() == "Service shop/api: alerts only"
+
+
+def test_a_workload_can_be_named_as_it_is_printed(team):
+    cluster, other = team.cluster, team.cluster.namespace()
+    for name in ("a", "b"):
+        cluster.api.create(service(name, other))
+        cluster.api.create(service(name, team.namespace, kind="Configuration"))
+    printed = f"{other}/a", f"{team.namespace}/configuration/b"
+    items = run("report", *printed, "-o", "json", cluster=cluster).json["items"]
+    assert {(item["namespace"], item["name"]) for item in items} == {
+        (other, "a"),
+        (team.namespace, "b"),
+    }
+    assert run("rollout", *printed, "--dry-run", cluster=cluster).code == 0
+
+
+def test_report_shows_progress_on_a_terminal_and_keeps_it_out_of_the_result(team):
+    team.deploy("a")
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "guard_defaults", "report", "-n", team.namespace, "-o", "json"]
+    env = team.cluster.env | {"TERM": "xterm"}
+    ran = subprocess.run(command, env=env, stdout=subprocess.PIPE, stderr=theirs, timeout=60)
+    os.close(theirs)
+    with os.fdopen(ours, "rb", buffering=0) as terminal:
+        assert b"Reading" in terminal.read(4096)
+    assert len(json.loads(ran.stdout)["items"]) == 1
 
 
 def test_a_saved_report_names_its_cluster(team):
@@ -129,24 +207,22 @@ def test_report_warns_of_a_status_that_has_outlived_the_operator(team, operator)
         assert "its Lease in namespace guard-defaults is gone" in warnings()
         api.delete(ref("MutatingWebhookConfiguration", CONFIGURATION_NAME))
         assert "seems to be uninstalled" in warnings()
-        assert "It has not changed since 20" in warnings("--as", member)
+        assert "seems to be uninstalled" in warnings("--as", member)
     # Leave the operator registered again.
     team.cluster.set_policy(priority=1, **ON)
 
 
-def test_report_follows_a_route_to_a_standalone_configuration_s_revision(team):
+def test_the_advice_guards_a_revision_that_only_a_route_keeps(team):
     api, namespace = team.cluster.api, team.namespace
-    team.deploy("a")
-    api.delete(team.get("a"))
-    team.cluster.set_policy(**ON)
-    api.create(service("a", namespace, kind="Configuration"))
-    route = api.create(ref("Route", "r", namespace, "serving.knative.dev/v1"))
+    team.deploy("running")
+    api.create(revision("a-00001", namespace))
     traffic = [{"revisionName": "a-00001", "percent": 100}]
-    api.patch(route, {"status": {"traffic": traffic}}, "/status")
-    assert "configuration/a current 100%-behind" in team.run("report", "-owide").line("a-00001")
-    api.delete(ref("Configuration", "a", namespace))
-    assert rows_of(team.run("report").out) == {"revision/a-00001": ("unguarded", "has no Service")}
-    assert team.run("report", "a-00001").out.startswith(f"Revision {namespace}/a-00001: unguarded")
+    team.serving.deploy(ref("Route", "r", namespace) | {"spec": {"traffic": traffic}})
+    team.cluster.set_policy(**ON)
+    assert notes(team)["revision/a-00001"] == "needs a rollout"
+    follow_advice(team)
+    shown = team.run("report", "a-00001").out
+    assert shown.startswith(f"Revision {namespace}/a-00001: alerts only")
 
 
 def test_report_shows_a_proposal_across_the_cluster_and_leaves_excluded_namespaces(team, tmp_path):
@@ -166,51 +242,33 @@ def test_report_shows_a_proposal_across_the_cluster_and_leaves_excluded_namespac
     assert team.cluster.api.list("GuardDefaults") == []
 
 
-def test_report_shows_a_proposal_before_the_operator_is_installed(tmp_path):
-    file = written(tmp_path / "proposal.yaml", policy(**ON))
-    with Sandbox() as bare:
-        bare.install_knative()
-        bare.api.create(service("a"))
-        proposed = run("report", "--policies", file, "-o", "json", cluster=bare)
-        present = run("report", cluster=bare)
-    assert (proposed.code, proposed.by_name["a"]["state"]) == (0, "outdated")
-    assert present.code == 2
-    assert "is guard-defaults installed?" in present.err
-
-
-def test_a_reader_can_report_but_not_roll_out(team):
-    cluster, api = team.cluster, team.cluster.api
+def test_a_developer_is_told_each_right_and_the_printed_command_grants_it(team, tmp_path):
+    cluster, user = team.cluster, "https://id.example.com/o'neil"
     team.deploy("a")
-    cluster.set_policy(**ON)
-    groups = ["", "serving.knative.dev", "guard.security.knative.dev"]
-    rule = {"apiGroups": groups, "resources": ["*"], "verbs": ["get", "list"]}
-    api.create(ref("ClusterRole", "reader") | {"rules": [rule]})
-    api.create(ref("ServiceAccount", "reader", "default"))
-    binding = "--clusterrole=reader", "--serviceaccount=default:reader"
-    cluster.kubectl("create", "clusterrolebinding", "reader", *binding)
-    token = cluster.kubectl("create", "token", "reader").strip()
-    flags = (
-        "-n",
-        team.namespace,
-        "--kubeconfig",
-        cluster.write_kubeconfig("reader", {"token": token}),
-    )
+    file = written(tmp_path / "a.yaml", service("a", team.namespace))
+    for command in (["report"], ["rollout", "--dry-run"], ["preview", "-f", file]):
+        code, _, err = team.run(*command, "--as", user)
+        assert code == 2
+        assert f"{user} may not list guarddefaults.guard.security.knative.dev. An admin" in err
 
-    eventually(lambda: run("report", *flags).code == 0)
-    previewed = run(
-        "preview", "-f", "-", *flags, stdin=[service("a", team.namespace, image=DIGEST)]
-    )
-    assert "no new Revision" in previewed.out
-    assert "you may not read the operator's webhook configuration" in previewed.err
-    ran = run("rollout", "--yes", *flags)
-    assert ran.code == 1
-    assert "cannot patch" in ran.line("/a failed")
+    # No controller runs here that would fill Kubernetes' role `view` from Knative's and its own.
+    rule = {"apiGroups": ["", "serving.knative.dev"], "resources": ["*"], "verbs": ["get", "list"]}
+    cluster.api.patch(ref("ClusterRole", "view"), {"rules": [rule]})
+    cluster.api.apply(render()["ClusterRole/guard-defaults-view"])
+    for lacking in ("list guarddefaults", f"get namespaces in namespace {team.namespace}"):
+        eventually(lambda: f"may not {lacking}" in team.run("report", "--as", user).err)  # noqa: B023
+        chart_docs.run(cluster, team.run("report", "--as", user).err.rpartition("with: ")[2])
+    eventually(lambda: team.run("report", "--as", user).code == 0)
+    everywhere = run("report", "-A", "--as", user, cluster=cluster)
+    assert "across the cluster. Name your own namespaces with -n" in everywhere.err
 
 
 @pytest.mark.parametrize(
     ("flags", "says"),
     [
         (["-n", "nowhere"], 'there is no namespace "nowhere"'),
+        (["nowhere/a"], 'there is no namespace "nowhere"'),
+        (["default/a", "-n", "kube-public"], "no Service default/a in namespace kube-public"),
         (["-n", "default", "-A"], "either -n or -A"),
         (["-l", "a in"], "unable to parse requirement"),
         (["--context", "nowhere"], "nowhere"),
@@ -253,3 +311,15 @@ def test_the_excluded_namespaces_are_those_of_the_registration(cluster, selector
     finally:
         cluster.api.patch(configuration, {"metadata": {"annotations": {PAUSED: None}}})
     assert {each["metadata"]["name"] for each in printed["items"] if not values(each)} == excluded
+
+
+def test_report_shows_a_proposal_before_the_operator_is_installed(tmp_path):
+    file = written(tmp_path / "proposal.yaml", policy(**ON))
+    with Sandbox() as bare:
+        bare.install_knative()
+        bare.api.create(service("a"))
+        proposed = run("report", "--policies", file, "-o", "json", cluster=bare)
+        present = run("report", cluster=bare)
+    assert (proposed.code, proposed.by_name["a"]["state"]) == (0, "outdated")
+    assert present.code == 2
+    assert "is guard-defaults installed?" in present.err

@@ -4,27 +4,28 @@ import contextlib
 import io
 import re
 from datetime import UTC, datetime
+from itertools import chain
 
 from guard_defaults.cli.report.command import Report
 from guard_defaults.cli.report.formats import Provenance
 from guard_defaults.cli.report.guardians import Guardians
-from guard_defaults.cli.report.reading import Snapshot
+from guard_defaults.cli.report.reading import Snapshot, expired_exemptions
 from guard_defaults.cli.report.rows import RowInputs
+from guard_defaults.cli.times import format_time
 from guard_defaults.cluster.listers import Scope
 from guard_defaults.cluster.resources import CONFIG_MAPS, GUARDIANS
-from guard_defaults.coverage import transforms
 from guard_defaults.coverage.assessment import Assessor
-from guard_defaults.coverage.index import WorkloadIndex
 from guard_defaults.coverage.installation import Installation
 from guard_defaults.coverage.protection import ProtectionInputs
 from guard_defaults.coverage.readiness import ClusterReadiness
 from guard_defaults.flags.commands import build_parser
-from guard_defaults.knative import pod_template_of
-from guard_defaults.policy.writes import default
+from guard_defaults.policy.validated import ValidatedPolicy, policy_set
 from tests.support.command import Ran
-from tests.support.deciding import policy_set
-from tests.support.objects import annotations, owned, revision, service
+from tests.support.deciding import default
+from tests.support.objects import policy, service
+from tests.support.workloads import index_of, revision_of, traffic, workloads_of
 
+NOW = datetime(2030, 1, 2, 3, 4, 5, tzinfo=UTC)
 ACTIVE = {"active": True}
 BLOCKING = {"control": {"auto": True, "block": True}, "learned": ACTIVE}
 LEARNING = {"control": {"auto": True, "learn": True, "force": True}, "learned": ACTIVE}
@@ -48,42 +49,64 @@ class Shop:
         self.installation = SET_UP
         self.forbidden = set()
         self.tokenless = set()
+        self.now = NOW
+        self.revisions = {}
+        self._services = {}
         self._guardians = Guardians(self.forbidden)
-        self._services, self._revisions = {}, {}
 
-    def deploy(self, name, shares=None, **fields):
-        """Make its next Revision. `shares` gives each Revision's percent, the oldest first."""
+    def deploy(self, name, shares=None, manager=None, **fields):
+        """Make its next Revision. `shares` gives each Revision's percent, the oldest first.
+
+        With a `manager`, that tool owns the template, and only the Revision gets our values.
+        """
         resolution = self._assessor(self.policies).resolve(self.namespace, {}, name)
-        obj = default(resolution, service(name, self.namespace, **fields), None).object
-        number = 1 + sum(key.startswith(f"{name}-0") for key in self._revisions)
-        made = revision(
-            f"{name}-{number:05}",
-            self.namespace,
-            annotations=annotations(obj),
-            labels={"serving.knative.dev/service": name},
-        )
-        made["spec"] = obj["spec"]["template"]["spec"]
-        self._revisions[made["metadata"]["name"]] = owned(made, "Configuration", name)
-        percents = {number: 100} if shares is None else dict(enumerate(shares, 1))
-        traffic = [{"revisionName": f"{name}-{n:05}", "percent": p} for n, p in percents.items()]
-        self._services[name] = obj | {"status": {"traffic": traffic}}
+        written = service(name, self.namespace, **fields)
+        stored = default(resolution, written, None).object
+        number = 1 + sum(key.startswith(f"{name}-0") for key in self.revisions)
+        newest = f"{name}-{number:05}"
+        self.revisions[newest] = revision_of(stored, f"{number:05}")
+        if manager:
+            stored = service(name, self.namespace, **fields)
+            stored["metadata"]["managedFields"] = [{"manager": manager}]
+        self._services[name] = stored | {"status": {"latestCreatedRevisionName": newest}}
+        self.route(name, {number: 100} if shares is None else dict(enumerate(shares, 1)))
 
-    def guardian(self, name, spec):
-        metadata = {"namespace": self.namespace, "name": name}
+    def route(self, name, percents):
+        """`percents` gives the share of each Revision, by its number."""
+        shares = {f"{name}-{number:05}": percent for number, percent in percents.items()}
+        self._services[name]["status"] |= traffic(shares)["status"]
+
+    def delete(self, name):
+        del self._services[name]
+
+    def guardian(self, name, spec, writes=None, part="f:spec"):
+        """It was created long ago. `writes` gives the time at which each manager changed `part`."""
+        entries = [
+            {
+                "manager": manager,
+                "time": time if isinstance(time, str) else format_time(time),
+                "fieldsV1": {part: {}},
+            }
+            for manager, time in (writes or {}).items()
+        ]
+        metadata = self._metadata(name) | {"managedFields": entries}
         self._guardians.add(GUARDIANS, {"metadata": metadata, "spec": spec})
 
     def config_map(self, name, text):
-        metadata = {"namespace": self.namespace, "name": name}
-        self._guardians.add(CONFIG_MAPS, {"metadata": metadata, "data": {"Guardian": text}})
+        obj = {"metadata": self._metadata(name), "data": {"Guardian": text}}
+        self._guardians.add(CONFIG_MAPS, obj)
 
-    def report(self, *flags, proposal=None):
+    def report(self, *flags, proposal=None, others=()):
+        """`others` are more Shops, whose Services are judged by this one's policies."""
         arguments = build_parser().parse_args(["report", *flags])
         scope = Scope((self.namespace,), names=tuple(arguments.names))
-        provenance = Provenance("2030-01-02T03:04:05Z", "prod", "https://example.com", "1-2-3")
-        snapshot = Snapshot(
-            scope, self._workloads(scope), self._inputs(proposal), self.forbidden, provenance
-        )
-        snapshot = snapshot._replace(proposed_names=proposal or ())
+        inputs = self._inputs(proposal)
+        objects = chain.from_iterable(shop._objects() for shop in [self, *others])
+        index = index_of(objects, inputs.assessor.policies, inputs.expired_exemptions)
+        workloads = sorted(workloads_of(index), key=lambda each: (each.namespace, each.name))
+        named = (each for each in workloads if scope.includes_name(f"{each.namespace}/{each.name}"))
+        provenance = Provenance(format_time(NOW), "prod", "https://example.com", "1-2-3")
+        snapshot = Snapshot(scope, named, inputs, self.forbidden, provenance, None, proposal or ())
         with (
             contextlib.redirect_stdout(io.StringIO()) as out,
             contextlib.redirect_stderr(io.StringIO()) as err,
@@ -91,30 +114,34 @@ class Shop:
             code = Report(snapshot, arguments).show()
         return Ran(code, out.getvalue(), err.getvalue())
 
+    def _metadata(self, name):
+        created = "2020-01-01T00:00:00Z"
+        return {"namespace": self.namespace, "name": name, "creationTimestamp": created}
+
+    def _objects(self):
+        return [*self._services.values(), *self.revisions.values()]
+
     def _assessor(self, specs):
-        return Assessor(policy_set(specs), {})
-
-    def _by_key(self, objects, transform):
-        return {f"{self.namespace}/{name}": transform(obj) for name, obj in objects.items()}
-
-    def _workloads(self, scope):
-        services = self._by_key(self._services, transforms.workload_of)
-        revisions = self._by_key(self._revisions, transforms.revision_of)
-        index = WorkloadIndex(services, {}, {}, revisions)
-        workloads = (index.workload("Service", key) for key in sorted(services))
-        return (workload for workload in workloads if scope.includes_name(workload.name))
+        return Assessor(policy_set(_validated(specs), None, self.now), {}, tokenless=self.tokenless)
 
     def _inputs(self, proposal):
         assessor = self._assessor(self.policies | (proposal or {}))
-        readiness = ClusterReadiness.from_status(self.installation, [], datetime.now(UTC))
+        readiness = ClusterReadiness.from_status(self.installation, [], self.now)
         unreadable = {resource.kind for resource in self.forbidden}
         return RowInputs(
             assessor,
             self._assessor(self.policies) if proposal else None,
+            expired_exemptions(_validated(self.policies), self.now),
             ProtectionInputs.of(assessor.policies, readiness, self.tokenless, unreadable),
             self._guardians,
-            self._by_key(self._revisions, pod_template_of),
+            self.now,
         )
+
+
+def _validated(specs):
+    policies = [ValidatedPolicy.of(policy(name, **spec)) for name, spec in specs.items()]
+    assert all(each.policy for each in policies), [each.validation.errors for each in policies]
+    return policies
 
 
 def rows_of(text):

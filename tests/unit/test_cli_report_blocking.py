@@ -1,13 +1,15 @@
 """Whether Guard blocks: `report` follows the rules that Guard applies, and gates on them."""
 
 import json
+from datetime import timedelta
 
 import pytest
 
-from tests.support.objects import ACTIVATE, ON
-from tests.support.reporting import ACTIVE, BLOCKING, LEARNING, Shop, unwrapped
+from tests.support.objects import ACTIVATE, GUARDED, ON
+from tests.support.reporting import ACTIVE, BLOCKING, LEARNING, NOW, Shop, rows_of, unwrapped
 
 FROM_CONFIG_MAP = {"guard": {"enabled": True, "guardianSource": "ConfigMap"}}
+SYNC = "qpoption.knative.dev/guard-config-guardian-sync-interval"
 INACTIVE = {"active": False}
 
 
@@ -96,6 +98,65 @@ def test_a_workload_blocks_only_if_the_guardian_of_every_reachable_revision_does
     assert item_of(shop)["blocking"] is True
 
 
+def syncing_every(interval):
+    return {"guard": {"enabled": True, "guardianSyncInterval": interval}}
+
+
+@pytest.mark.parametrize(
+    ("own_interval", "seconds"),
+    [(None, 65), ("24h", 86_405), ("+1H", 3605), ("2s", 7), ("daily", 65)],
+)
+def test_it_blocks_only_once_the_sync_interval_has_gone_by(own_interval, seconds):
+    shop = Shop()
+    shop.deploy("a", annotations=GUARDED | ({SYNC: own_interval} if own_interval else {}))
+    shop.guardian("a", BLOCKING, writes={"kubectl-patch": NOW})
+    due = NOW + timedelta(seconds=seconds)
+
+    shop.now = due - timedelta(seconds=1)
+    ran, when = shop.report("--fail-on=not-blocking"), f"{due:%Y-%m-%dT%H:%M:%SZ}"
+    assert (ran.code, rows_of(ran.out)) == (1, {"a": ("will block", "-")})
+    assert f"shop/a blocks from {when}" in ran.out
+    assert (item_of(shop)["blocking"], item_of(shop)["blocksFrom"]) == (False, when)
+
+    shop.now = due
+    assert shop.report("--fail-on=not-blocking").code == 0
+    assert (item_of(shop)["blocking"], item_of(shop)["blocksFrom"]) == (True, None)
+
+
+def test_the_slowest_reachable_revision_decides_when_it_blocks():
+    shop = Shop(cluster=syncing_every("24h"))
+    shop.deploy("a")
+    shop.policies = {"cluster": syncing_every("10s")}
+    shop.deploy("a", shares=[1, 99])
+    shop.guardian("a", BLOCKING, writes={"kubectl-patch": NOW - timedelta(hours=1)})
+    assert item_of(shop)["blocksFrom"] == "2030-01-03T02:04:10Z"
+
+
+@pytest.mark.parametrize(
+    ("manager", "part", "blocks"),
+    [
+        ("guard-service", "f:spec", True),
+        ("kubectl-label", "f:metadata", True),
+        ("kubectl-edit", "f:spec", False),
+    ],
+)
+def test_only_a_change_of_the_spec_that_is_not_guard_services_starts_the_wait_again(
+    manager, part, blocks
+):
+    shop = Shop(cluster=syncing_every("24h"))
+    shop.deploy("a")
+    shop.guardian("a", BLOCKING, writes={manager: NOW - timedelta(minutes=5)}, part=part)
+    assert item_of(shop)["blocking"] is blocks
+
+
+@pytest.mark.parametrize(("year", "blocks"), [("9999", False), ("0000", True)])
+def test_a_time_that_a_tenant_made_up_stops_no_report(year, blocks):
+    shop = Shop(cluster=syncing_every("24h"))
+    shop.deploy("a")
+    shop.guardian("a", BLOCKING, writes={"kubectl-patch": f"{year}-12-31T23:59:59Z"})
+    assert item_of(shop)["blocking"] is blocks
+
+
 @pytest.fixture
 def gated():
     def exemption(name, **fields):
@@ -106,9 +167,9 @@ def gated():
         shop.deploy(name)
     shop.policies = {
         "cluster": ON,
-        "plain": exemption("exempt"),
-        "keep": exemption("kept", keepDefaults=True),
-        "keep-alerting": exemption("exempt-alerts", keepDefaults=True),
+        "plain": exemption("exempt", keepDefaults=False),
+        "keep": exemption("kept"),
+        "keep-alerting": exemption("exempt-alerts"),
         "weak": exemption("outranked", priority=-1),
     }
     for name in ("blocks", "alerts", "exempt", "exempt-alerts"):
@@ -165,10 +226,12 @@ def test_each_surprising_set_up_gets_one_warning_with_names(form):
     shop.guardian("eager", control("auto", "block", "learn", "force") | {"learned": ACTIVE})
     shop.guardian("own-1", LEARNING)
     shop.guardian("own-2", {})
-    _, learning, overriding, shared = unwrapped(shop.report("-o", form).err).split("warning: ")
+    _, overriding, learning, shared = unwrapped(shop.report("-o", form).err).split("warning: ")
     assert "block while they still learn: shop/eager. " in learning
-    assert "the blocking ns-shop, so these do not block: shop/own-1, shop/own-2. " in overriding
-    assert "rules from ns-shop: shop/shared-1, shop/shared-2. " in shared
+    assert (
+        "the blocking ns-NAMESPACE, so these do not block: shop/own-1, shop/own-2. " in overriding
+    )
+    assert "shop/shared-1, shop/shared-2. An edit to either reaches the pods only after" in shared
 
 
 def test_a_guardian_that_will_block_on_the_first_thing_it_learns_is_warned_of():
@@ -176,6 +239,13 @@ def test_a_guardian_that_will_block_on_the_first_thing_it_learns_is_warned_of():
     shop.deploy("a")
     shop.guardian("a", control("auto", "block", "learn", "force"))
     assert "block while they still learn: shop/a. " in shop.report().err
+
+
+def test_blocking_by_a_config_map_is_warned_of():
+    shop = Shop(cluster=FROM_CONFIG_MAP)
+    shop.deploy("a")
+    shop.config_map("guardian.a", json.dumps(BLOCKING))
+    assert "block by those in a ConfigMap: shop/a. " in unwrapped(shop.report().err)
 
 
 def test_the_way_that_works_draws_no_warning():

@@ -1,7 +1,7 @@
-"""The changes that a workload's next deploy makes, as `report` and `rollout` show them.
+"""Changes to a template's or a Revision's values, as `report` and `rollout` show them.
 
-A deploy is a write that changes a template. An extension is a plug-in of the queue-proxy sidecar,
-such as Security-Guard, which a `qpoption.knative.dev/NAME-activate` annotation switches on.
+An extension is a plug-in of the queue-proxy sidecar, such as Security-Guard, which a
+`qpoption.knative.dev/NAME-activate` annotation switches on.
 """
 
 from collections.abc import Iterable
@@ -9,11 +9,9 @@ from collections.abc import Iterable
 from guard_defaults.api import qpoptions
 from guard_defaults.api.names import POD_INFO, Object
 from guard_defaults.api.text import quoted
-from guard_defaults.coverage.compliance import Change
 from guard_defaults.knative import Annotations
 from guard_defaults.policy.normalized import has, is_active, normalize
-
-_LONGEST_VALUE = 60
+from guard_defaults.policy.revisions import Change
 
 
 def changes_as_data(changes: Iterable[Change]) -> list[Object]:
@@ -38,11 +36,6 @@ def change_in_words(change: Change) -> str:
     return f"remove {key}"
 
 
-def changes_in_short(changes: Iterable[Change]) -> str:
-    """For one cell of a table, as in `+added=1 ~changed=2 -removed`."""
-    return " ".join(map(_change_in_short, changes))
-
-
 def short_key(key: str) -> str:
     """An annotation's key without the prefixes that nearly all of ours have."""
     return key.removeprefix(qpoptions.PREFIX).removeprefix("features.knative.dev/")
@@ -65,14 +58,3 @@ def extensions_lost(before: Annotations, after: Annotations) -> set[str]:
 
 def extensions_gained(before: Annotations, after: Annotations) -> set[str]:
     return extensions_lost(after, before)
-
-
-def _change_in_short(change: Change) -> str:
-    key = short_key(change.key)
-    if not change.after:
-        return f"-{key}"
-    value = change.after.value
-    if not value or " " in value or len(value) > _LONGEST_VALUE:
-        value = quoted(value, _LONGEST_VALUE)
-    sign = "~" if change.before else "+"
-    return f"{sign}{key}={value}"

@@ -18,14 +18,17 @@ from guard_defaults.cluster.listers import Scope
 from guard_defaults.connection.client import Cluster
 from guard_defaults.coverage.assessment import Assessor
 from guard_defaults.policy.policies import PolicySet
-from guard_defaults.policy.validated import ValidatedPolicy, in_force, not_in_force
+from guard_defaults.policy.validated import ValidatedPolicy, not_in_force, policy_set
 
 
 async def scope_of(
     arguments: argparse.Namespace, cluster: Cluster, default_to_all: bool = False
 ) -> Scope:
-    """With no flag for namespaces, the scope is the context's, or all with `default_to_all`."""
-    namespaces = _named_namespaces(arguments)
+    """With no flag for namespaces, the scope is the context's, or all with `default_to_all`.
+
+    A workload that is named as NAMESPACE/NAME brings its own namespace, and needs no such flag.
+    """
+    namespaces, workloads = _named_namespaces(arguments), tuple(arguments.names)
     if selector := arguments.namespace_selector:
         if namespaces:
             raise CannotRunError("give either -n or --namespace-selector, not both")
@@ -33,9 +36,14 @@ async def scope_of(
         namespaces = tuple([obj["metadata"]["name"] async for obj in selected])
         if not namespaces:
             output.warn(f"no namespace has the labels {selector}")
-    elif not (namespaces or arguments.all_namespaces or default_to_all):
-        namespaces = (cluster.namespace or "default",)
-    return Scope(namespaces, arguments.selector, tuple(arguments.names), selector)
+    elif not namespaces:
+        if not (arguments.all_namespaces or default_to_all):
+            own = cluster.namespace or "default"
+            namespaces = (own,)
+            workloads = tuple(name if "/" in name else f"{own}/{name}" for name in workloads)
+        if workloads and all("/" in name for name in workloads):
+            namespaces = tuple(dict.fromkeys(name.partition("/")[0] for name in workloads))
+    return Scope(namespaces, arguments.selector, workloads, selector)
 
 
 async def assessor_for(
@@ -77,7 +85,7 @@ async def with_policies(
     now = cluster.now()
     return replace(
         assessor,
-        policies=PolicySet(in_force(policies.values(), served, now)),
+        policies=policy_set(policies.values(), served, now),
         not_in_force=not_in_force(policies.values(), served, now),
     )
 

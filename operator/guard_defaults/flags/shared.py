@@ -33,7 +33,7 @@ def kubectl_flags(arguments: argparse.Namespace) -> list[str]:
 def add_scope(parser: ArgumentParser, names_help: str) -> None:
     """The flags that choose workloads in a cluster."""
     add = parser.add_argument
-    add("names", nargs="*", type=values.workload_name, metavar="SERVICE", help=names_help)
+    add("names", nargs="*", type=values.workload_name, metavar="[NAMESPACE/]NAME", help=names_help)
     add(
         "-n",
         "--namespace",

@@ -25,9 +25,12 @@ def namespace_names(text: str) -> tuple[str, ...]:
 
 
 def workload_name(text: str) -> str:
-    if not re.fullmatch(dns.SUBDOMAIN, text):
-        raise ArgumentTypeError(f"{text!r} is not the name of a Service")
-    return text
+    """NAME or NAMESPACE/NAME. A kind between the two, as `report` prints one, is dropped."""
+    kind = "(?:configuration|revision|route)/"
+    match = re.fullmatch(f"(?:({dns.LABEL}/)(?:{kind})?)?({dns.SUBDOMAIN})", text)
+    if not match:
+        raise ArgumentTypeError(f"{text!r} is not the NAME or NAMESPACE/NAME of a Service")
+    return "".join(match.groups(""))
 
 
 def not_empty(advice: str = "") -> Callable[[str], str]:

@@ -1,10 +1,4 @@
-"""The things that can be wrong with a workload, in the words that `report` prints.
-
-`diagnosis` decides which of them a workload has.
-
-Guard is Knative's Security-Guard, which screens requests in each pod's queue-proxy. A Guardian is
-the resource that holds its rules. A deploy is a write that changes a Service's template.
-"""
+"""Why a workload is as it is, in the words that `report` prints. Each workload has one cause."""
 
 from enum import Enum, IntEnum
 
@@ -16,19 +10,20 @@ class Urgency(IntEnum):
 
     WHOLE_CLUSTER = 0
     """Nothing else helps until it is fixed. It is said once, and not in each row."""
-    UNGUARDED_OR_REFUSED = 1
+    WORKLOAD = 1
     NOT_YET_BLOCKING = 2
+    """The column GUARD or the note on an Audit policy says it, so NOTES does not repeat it."""
     ALLOWED = 3
     """An admin has decided so, and there is nothing to fix."""
+    NONE = 4
 
 
 class Cause(Enum):
-    """Why a workload is not as the policies ask, or stops no attack. The more urgent come first."""
+    """Each has a `label` of a few words, for NOTES and the advice's heading, and a `remedy`."""
 
     def __init__(self, urgency: Urgency, label: str, remedy: str) -> None:
         self.urgency = urgency
         self.label = label
-        """A few words, for a row of the table and for the heading of the advice."""
         self.remedy = remedy
 
     CLUSTER_NOT_READY = (
@@ -44,72 +39,83 @@ class Cause(Enum):
     )
 
     REFUSED = (
-        Urgency.UNGUARDED_OR_REFUSED,
+        Urgency.WORKLOAD,
         "next deploy refused",
-        "The Service keeps running, but cannot be deployed until its template is edited.",
+        "The Service keeps running, but cannot be deployed until this is mended:",
     )
     WOULD_BE_REFUSED = (
-        Urgency.UNGUARDED_OR_REFUSED,
+        Urgency.WORKLOAD,
         "Enforce would refuse it",
         "Edit the template, or give an exemption, before you switch the Audit policy to Enforce.",
     )
-    LOSES_GUARD = (
-        Urgency.UNGUARDED_OR_REFUSED,
-        "next deploy drops Guard",
-        "No policy gives the Service Guard any more. To keep Guard, restore the policy, or set "
-        "spec.keepDefaults: true in the exemption that selects the Service.",
+    LOSES_EXTENSION = (
+        Urgency.WORKLOAD,
+        "next deploy drops an extension",
+        "To keep it, restore the policy that gave it, or remove keepDefaults: false from the "
+        "exemption. To take it off now, run rollout with --include switch-off,exempt.",
     )
     NEEDS_ROLLOUT = (
-        Urgency.UNGUARDED_OR_REFUSED,
+        Urgency.WORKLOAD,
         "needs a rollout",
-        "The policies' values arrive with a new Revision. A rollout shows its plan and asks first. "
-        "It skips a Service whose image has no digest, unless you add --include tags.",
+        "A rollout replaces the Revisions' pods and ships no new code. It asks first. It changes a "
+        "Revision that is scaled to zero only once some pods run with the new values.",
     )
     NEEDS_DEPLOY = (
-        Urgency.UNGUARDED_OR_REFUSED,
-        "needs a new deploy",
-        "The policies' values arrive with a new Revision, which a rollout cannot make here.",
+        Urgency.WORKLOAD,
+        "needs a new Revision",
+        "These values come with the next deploy. A Service whose Revisions Knative names, and that "
+        "no tool owns, can also ask for them now. That resolves its image tags again.",
     )
     OLD_REVISION = (
-        Urgency.UNGUARDED_OR_REFUSED,
+        Urgency.WORKLOAD,
         "old Revision in use",
-        "A Revision that lacks the template's values still has traffic or a tag. Once the latest "
-        "Revision is Ready, send it all the traffic and drop the tags.",
+        "A rollout cannot mend this. Move the Revision's traffic and tags to a newer one.",
+    )
+    REVISIONS_OWN_VALUE = (
+        Urgency.WORKLOAD,
+        "a Revision has its own value",
+        "The template does not have this annotation. Take it off the Revision too, and roll out.",
     )
     NO_TOKEN = (
-        Urgency.UNGUARDED_OR_REFUSED,
+        Urgency.WORKLOAD,
         "pods get no token",
-        f"Guard cannot start without a ServiceAccount token. Remove {TOKEN}: false, and then "
-        "deploy, since only new pods get one.",
+        f"Guard cannot start without a ServiceAccount token. Remove {TOKEN}: false. Only new pods "
+        "get a token, so a deploy, a rollout or Knative must then replace the pods.",
     )
     OPTED_OUT = (
-        Urgency.UNGUARDED_OR_REFUSED,
+        Urgency.WORKLOAD,
         "opted out",
         "The Service's own annotation keeps Guard off. Remove it from the template, and deploy.",
     )
     NOT_SELECTED = (
-        Urgency.UNGUARDED_OR_REFUSED,
+        Urgency.WORKLOAD,
         "no policy adds Guard",
         "Widen the selectors of a policy that has spec.guard.enabled: true, or add such a policy.",
     )
     REDIRECTED = (
-        Urgency.UNGUARDED_OR_REFUSED,
+        Urgency.WORKLOAD,
         "rules redirected",
         "The Service's own annotation points Guard away from its rules. Remove it from the "
-        "template, and deploy. An Enforce policy with strict: true refuses such annotations.",
+        "template, and deploy. An Enforce policy refuses such annotations.",
+    )
+    RELABELLED = (
+        Urgency.WORKLOAD,
+        "has another's Guardian",
+        "Guard finds its rules by a label of the Revision, which was changed. Put it back:",
     )
     RESERVED_NAME = (
-        Urgency.UNGUARDED_OR_REFUSED,
+        Urgency.WORKLOAD,
         "name reserved by Guard",
         'Guard finds no rules for a name that is ns-NAMESPACE or begins "ns.". Use another name.',
     )
-    ORPHANED = (
-        Urgency.UNGUARDED_OR_REFUSED,
-        "has no Service",
-        "A Route reaches a Revision that no deploy can replace. Point the Route at another.",
+    FAILING = (
+        Urgency.WORKLOAD,
+        "new pods fail",
+        "Older pods may still serve, with other values. Mend what Knative reports. If the cause is "
+        "a policy's value, change that and roll out again.",
     )
     UNREADABLE = (
-        Urgency.UNGUARDED_OR_REFUSED,
+        Urgency.WORKLOAD,
         "cannot be checked",
         "Mend or delete the object, or take the Revision out of the traffic.",
     )
@@ -131,9 +137,16 @@ class Cause(Enum):
         Urgency.NOT_YET_BLOCKING,
         "alerts only",
         "Guard logs a bad request and lets it through. Once it has learned from enough clean "
-        "traffic, switch block on, and learn and force off, in spec.control of the Service's own "
-        "Guardian. If you do that too early, Guard refuses sound requests.",
+        "traffic, follow docs/blocking.md. Too early, Guard would refuse sound requests.",
+    )
+    WILL_BLOCK = (
+        Urgency.NOT_YET_BLOCKING,
+        "will block",
+        "The Guardian blocks, but a pod may not have fetched it yet. Send no bad request before "
+        "this time, or Guard may learn it and allow it for good:",
     )
 
     EXEMPT = Urgency.ALLOWED, "exempt", ""
     EXCLUDED = Urgency.ALLOWED, "namespace excluded", "The operator leaves the namespace alone."
+    OVERRIDDEN = Urgency.ALLOWED, "overrides a default", ""
+    NOTHING_WRONG = Urgency.NONE, "", ""

@@ -1,11 +1,7 @@
-"""The `report` command: read the cluster, and print a row for each workload.
-
-The proposal is the policies in the files of `--policies`. With one, the report shows the cluster as
-if they had been applied.
-"""
+"""The `report` command: read the cluster, and print a row for each workload."""
 
 import argparse
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from guard_defaults.api.names import Object
 from guard_defaults.cli import connection, output
@@ -13,12 +9,12 @@ from guard_defaults.cli.files import policies
 from guard_defaults.cli.files.documents import DocumentReader
 from guard_defaults.cli.report import details, formats, reading
 from guard_defaults.cli.report.advice import Advice
-from guard_defaults.cli.report.diagnosis import diagnose, diagnose_cluster
+from guard_defaults.cli.report.diagnosis import Diagnosis, diagnose, diagnose_cluster
 from guard_defaults.cli.report.guardian_warnings import GuardianWarnings
 from guard_defaults.cli.report.reading import Snapshot
 from guard_defaults.cli.report.rows import Row
 from guard_defaults.cli.report.summary import Summary
-from guard_defaults.cli.report.tables import ShortTable, WideTable
+from guard_defaults.cli.report.table import Table
 from guard_defaults.cli.shell import Shell
 from guard_defaults.policy.validated import ValidatedPolicy
 
@@ -38,7 +34,9 @@ class Report:
         self._has_proposal = snapshot.inputs.assessor_before_proposal is not None
         self._shell = Shell.of(arguments)
         self._summary = Summary()
+        self._advice = Advice()
         self._guardian_warnings = GuardianWarnings()
+        self._cluster_problems: dict[str, None] = {}
         self._exit_code = output.FINE
         self._proposed_but_unmatched = set(snapshot.proposed_names)
 
@@ -64,8 +62,8 @@ class Report:
             output.warn(f"the proposed policy {name} applies to no workload in this report")
         return self._exit_code
 
-    def _all_rows(self) -> Iterator[Row]:
-        """The summary, the warnings and the exit code are about every row, whatever the filters."""
+    def _rows(self) -> Iterator[tuple[Row, Diagnosis]]:
+        """The rows to show. The summary, the warnings and the exit code count the others too."""
         arguments = self._arguments
         for workload in self._snapshot.workloads:
             row = Row.of(workload, self._snapshot.inputs)
@@ -73,73 +71,62 @@ class Report:
             self._guardian_warnings.add(row)
             matched = row.assessment.resolution.matched
             self._proposed_but_unmatched -= {policy.name for policy in matched}
+            if of_cluster := diagnose_cluster(row):
+                self._advice.add(row.title, of_cluster)
+                self._cluster_problems.update(dict.fromkeys(of_cluster.facts))
             if row.fails(arguments.fail_on, arguments.allow_exceptions):
                 self._exit_code = output.FINDINGS
-            yield row
-
-    def _filter(self, rows: Iterable[Row]) -> Iterator[Row]:
-        states, only_unguarded = self._arguments.states, self._arguments.unguarded
-        for row in rows:
-            if (not states or row.state in states) and (
-                not only_unguarded or row.protection.has_gap
-            ):
-                yield row
+            has_state = not arguments.states or row.state in arguments.states
+            if has_state and (row.protection.has_gap or not arguments.unguarded):
+                diagnosis = diagnose(row, self._snapshot.scope, self._shell)
+                if diagnosis != of_cluster:
+                    self._advice.add(row.title, diagnosis)
+                yield row, diagnosis
 
     def _show_details(self) -> None:
         # With several namespaces in the scope, one name can stand for several workloads.
-        rows = list(self._filter(self._all_rows()))
+        rows = [row for row, _ in self._rows()]
         for row in rows:
             if row is not rows[0]:
                 output.say()
-            details.show(row, diagnose(row, self._snapshot.scope, self._shell))
+            details.show(row)
         if not rows:
-            self._show_summary(with_states=True)
+            self._show_summary()
+        self._advice.show("What to do:", with_names=len(rows) > 1)
 
     def _show_table(self, wide: bool) -> None:
-        table = WideTable(self._has_proposal) if wide else ShortTable()
-        advice = Advice()
-        has_rows = False
-        for row in self._filter(self._all_rows()):
-            diagnoses = diagnose(row, self._snapshot.scope, self._shell)
-            table.add(row, diagnoses)
-            advice.add(row.title, diagnoses)
-            has_rows = True
+        table = Table(wide)
+        for row, diagnosis in self._rows():
+            table.add(row, diagnosis)
         if not self._summary.workloads:
             output.aside(f"No Knative Service or Configuration in {self._snapshot.scope}.")
             return
-        if has_rows:
+        if table.lines:
             table.show()
             output.say()
-        self._show_summary(with_states=wide)
+        self._show_summary()
         when = " once the proposal is applied" if self._has_proposal else ""
-        advice.show(f"What to do{when}, most useful first:")
+        self._advice.show(f"What to do{when}, most useful first:")
 
-    def _show_summary(self, with_states: bool) -> None:
-        for line in self._summary.lines(self._has_proposal, with_states):
+    def _show_summary(self) -> None:
+        for line in self._summary.lines(self._has_proposal):
             output.paragraph(line)
 
     def _show_data(self, form: str) -> None:
         """These forms have no advice, so what is wrong with the whole cluster becomes a warning."""
         provenance = self._snapshot.provenance
-        cluster_problems: dict[str, None] = {}
-
-        def all_rows() -> Iterator[Row]:
-            for row in self._all_rows():
-                for diagnosis in diagnose_cluster(row):
-                    cluster_problems.update(dict.fromkeys(diagnosis.facts))
-                yield row
 
         def trailer() -> Object:
             return {"summary": self._summary.as_data(), **provenance.as_data()}
 
-        rows = self._filter(all_rows())
+        items = (formats.item_of(row, diagnosis) for row, diagnosis in self._rows())
         if form == "csv":
-            formats.print_csv(rows, self._has_proposal, provenance)
+            formats.print_csv(items, self._has_proposal, provenance)
         elif form == "json":
-            formats.print_json(map(Row.as_data, rows), trailer)
+            formats.print_json(items, trailer)
         else:
-            formats.print_yaml(map(Row.as_data, rows), trailer)
-        for problem in cluster_problems:
+            formats.print_yaml(items, trailer)
+        for problem in self._cluster_problems:
             output.warn(f"Knative may not be set up for Guard: {problem}")
 
 

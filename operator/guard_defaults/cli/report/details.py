@@ -1,61 +1,41 @@
-"""`report NAME`: all that is known of one workload, in the manner of `kubectl describe`.
+"""`report NAME`: all that is known of one workload, in the manner of `kubectl describe`."""
 
-Guard is Knative's Security-Guard, and a Guardian holds its rules. The proposal is the policies of
-`--policies`. A trial is what an Audit policy would do if its mode were Enforce.
-"""
-
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from guard_defaults.api import qpoptions
-from guard_defaults.api.names import POD_INFO
 from guard_defaults.api.text import at_most, quoted
 from guard_defaults.cli import describing, output
 from guard_defaults.cli.output import StatusWord
-from guard_defaults.cli.report.advice import Advice
-from guard_defaults.cli.report.causes import Urgency
-from guard_defaults.cli.report.diagnosis import Diagnosis, describe_exemption
 from guard_defaults.cli.report.guardians import CONFIG_MAP_PREFIX, Guardian
-from guard_defaults.cli.report.rows import Row, ServingRevision
-from guard_defaults.cluster.resources import CONFIG_MAPS
-from guard_defaults.coverage.compliance import Change, overridden_by_user
+from guard_defaults.cli.report.rows import Row
 from guard_defaults.policy import shorthand
 from guard_defaults.policy.record import FromPolicy, Source
+from guard_defaults.policy.revisions import Change
 
 _LONGEST_VALUE = 1024
 _MOST_LINES = 200
 
 
-def show(row: Row, diagnoses: Sequence[Diagnosis]) -> None:
+def show(row: Row) -> None:
     workload = row.workload
     output.say(
         f"{workload.kind} {workload.namespace}/{workload.name}: ", StatusWord(row.guard_status)
     )
     _show_section("Policies", _policies(row))
-    _show_values(row)
+    _show_section("Template", _values(row))
     _show_revisions(row)
-    guardians = list(dict.fromkeys(map(_describe_guardian, row.guardians)))
-    if row.protection.has_gap:
-        guardians.append("No Guardian protects a Revision that is unguarded.")
-    _show_section("Guardian", guardians)
+    guarded = [revision for revision in row.revisions if revision.protection.level == "guarded"]
+    if guarded:
+        _show_section("Guardian", dict.fromkeys(_describe_guardian(r.guardian) for r in guarded))
     if workload.has_template:
         compliance = row.assessment.compliance
         heading = (
             "Next deploy, with the proposal" if row.assessment_before_proposal else "Next deploy"
         )
-        _show_section(heading, _outcome(compliance.decision.refusals, compliance.changes))
+        _show_section(heading, _outcome(compliance.decision.refusals, compliance.template_changes))
         for policy, trial in compliance.trials.items():
-            outcome = _outcome(trial.decision.refusals, trial.changes)
+            outcome = _outcome(trial.decision.refusals, trial.template_changes)
             _show_section(f"Next deploy, if policy {policy} were Enforce", outcome)
-
-    # The section on policies has named the exemption or the exclusion already.
-    to_fix = [diagnosis for diagnosis in diagnoses if diagnosis.cause.urgency != Urgency.ALLOWED]
-    if to_fix:
-        advice = Advice()
-        advice.add(row.title, to_fix)
-        advice.show("Next step:" if len(to_fix) == 1 else "Next steps:", with_names=False)
-    else:
-        _show_section("Next step", [_why_no_step(row)])
 
 
 def _show_section(heading: str, lines: Iterable[str]) -> None:
@@ -71,49 +51,35 @@ def _policies(row: Row) -> Iterator[str]:
         yield f"none, since {assessment.exclusion}"
     for policy in assessment.resolution.matched:
         traits = [policy.mode, f"priority {policy.priority}"]
-        if policy.strict:
-            traits.append("strict")
-        if policy.keep_defaults:
-            traits.append("keeps the defaults")
+        if policy.mode == "Enforce" and not policy.strict:
+            traits.append("not strict")
+        if policy.mode == "Exempt" and not policy.keep_defaults:
+            traits.append("drops the defaults")
         contact = f", contact {policy.contact}" if policy.contact else ""
         yield f"{policy.name} ({', '.join(traits)}){contact}"
-    if assessment.resolution.exemption:
-        yield f"It is exempt by {describe_exemption(row)}"
-        if not row.is_exception:
-            yield "That does not free it from Guard, which a policy of higher priority asks for."
+    if (exemption := assessment.resolution.exemption) and not row.is_exception:
+        yield f"{exemption.name} does not free it from Guard, which a higher priority asks for."
 
 
-def _show_values(row: Row) -> None:
-    """The annotations that a policy or a queue-proxy extension cares about, by who set them."""
+def _values(row: Row) -> Iterator[str]:
+    """The annotations that a policy or a queue-proxy extension cares about, and who set them."""
     stored, resolution = row.workload.stored, row.assessment.resolution
-    by_owner: defaultdict[str, list[str]] = defaultdict(list)
+    if row.workload.tool:
+        yield (
+            f"The template is stored as it was written, because {row.workload.tool} owns it and "
+            "would object to a change. Each Revision gets the policies' values when it is created."
+        )
     for key, entry in stored.ours.items():
-        line = f"{key}: {quoted(entry.value, _LONGEST_VALUE)}"
-        by_owner[f"From {_describe_source(entry.source)}"].append(line)
-
-    overridden = overridden_by_user(resolution, row.assessment.compliance.decision)
+        yield f"{key}: {quoted(entry.value, _LONGEST_VALUE)} ({_describe_source(entry.source)})"
     for key, value in sorted(stored.users.annotations.items()):
-        option = qpoptions.option_of(key)
-        if option or key == POD_INFO or key in resolution.wanted or _is_shorthand(key):
-            line = f"{key}: {quoted(value, _LONGEST_VALUE)}"
-            if (option or key) in overridden:
-                line += f" (the policies have {quoted(resolution.wanted[option or key])})"
-            by_owner["Its own"].append(line)
-
-    if not by_owner:
-        _show_section("Values", [])
-        return
-    output.say()
-    output.say("Values:")
-    for owner, lines in by_owner.items():
-        output.say(f"  {owner}:")
-        for line in at_most(lines, _MOST_LINES):
-            output.paragraph(line, "    ", hanging="  ")
-
-
-def _is_shorthand(key: str) -> bool:
-    """Whether it is `guard.knative.dev/*`, the short way in which users can set Guard's options."""
-    return key.lower().startswith(shorthand.PREFIX)
+        option = qpoptions.option_of(key) or key
+        is_shorthand = key.lower().startswith(shorthand.PREFIX)
+        if not (qpoptions.is_for_extensions(key) or is_shorthand or key in resolution.wanted):
+            continue
+        whose = "its own"
+        if resolution.wanted.get(option, value) != value:
+            whose += f"; the policies have {quoted(resolution.wanted[option])}"
+        yield f"{key}: {quoted(value, _LONGEST_VALUE)} ({whose})"
 
 
 def _describe_source(source: Source) -> str:
@@ -126,24 +92,13 @@ def _show_revisions(row: Row) -> None:
         return
     output.say()
     output.say("Revisions in use:")
-    cells = [["NAME", "TRAFFIC", "GUARD", "VALUES"]]
+    cells = [["NAME", "TRAFFIC", "GUARD", "DIFFERS IN"]]
     for revision in row.revisions:
-        name, percent, _ = revision.reachable
+        name, percent, *_ = revision.reachable
         traffic = f"{percent}%" if percent else "tag only"
-        cells.append(
-            [name, traffic, StatusWord(row.guard_status_of(revision)), _values_of(revision)]
-        )
+        keys = ", ".join(at_most(map(describing.short_key, revision.differing_keys or ())))
+        cells.append([name, traffic, StatusWord(revision.guard_status), keys or "-"])
     output.table(cells, indent="  ")
-    for revision in row.revisions:
-        if keys := revision.differing_keys:
-            short_keys = ", ".join(at_most(map(describing.short_key, keys)))
-            output.paragraph(f"{revision.reachable.name} differs in {short_keys}.", "  ", "  ")
-
-
-def _values_of(revision: ServingRevision) -> str:
-    if revision.differing_keys is None:
-        return "unknown"
-    return "not as the policies ask" if revision.differing_keys else "up to date"
 
 
 def _describe_guardian(guardian: Guardian) -> str:
@@ -155,7 +110,7 @@ def _describe_guardian(guardian: Guardian) -> str:
         return "None yet. Guard's default learns and alerts, and creates one from what it learns."
 
     name = guardian.name
-    if guardian.source == CONFIG_MAPS:
+    if guardian.is_config_map:
         name = f"ConfigMap {CONFIG_MAP_PREFIX}{name}"
     whose = "the namespace's" if guardian.is_namespace_wide else "its own"
     rules = f"its {guardian.behaviour.rules} rules"
@@ -173,13 +128,3 @@ def _outcome(refusals: Sequence[str], changes: Sequence[Change]) -> list[str]:
         source = f" ({_describe_source(change.after.source)})" if change.after else ""
         lines.append(describing.change_in_words(change) + source)
     return lines or ["changes no value"]
-
-
-def _why_no_step(row: Row) -> str:
-    if row.is_exception:
-        return "None: it is allowed to go without Guard."
-    if row.guard_status in ("unknown", "guarded"):
-        return "Run this as a user who may list what the warning names."
-    if row.guard_status == "no traffic":
-        return "None: no Route sends it traffic."
-    return "None."

@@ -1,31 +1,24 @@
-"""Finding the causes that apply to one workload, each with its particulars and its command.
-
-Guard is Knative's Security-Guard, and a Guardian holds its rules. A deploy is a write that changes
-a template. A trial is what an Audit policy would do if its mode were Enforce.
-"""
+"""Finding the one cause that says why a workload is as it is, with its facts and its commands."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from guard_defaults.api import qpoptions
-from guard_defaults.api.names import POD_INFO, ROLLOUT, SERVING
+from guard_defaults.api.names import POD_INFO, ROLLOUT, ROLLOUT_MANAGER, SERVING
 from guard_defaults.api.qpoptions import GUARD_ACTIVATE, GUARD_URL, GUARD_USE_CRD
-from guard_defaults.api.text import quoted
+from guard_defaults.api.text import at_most, quoted
 from guard_defaults.cli import describing
-from guard_defaults.cli.report.causes import Cause
-from guard_defaults.cli.report.rows import Row, ServingRevision, percent_of
+from guard_defaults.cli.report.causes import Cause, Urgency
+from guard_defaults.cli.report.rows import Row
 from guard_defaults.cli.shell import Command, Shell
+from guard_defaults.cli.times import format_time
 from guard_defaults.cluster.listers import Scope
-from guard_defaults.cluster.resources import GUARDIANS
-from guard_defaults.coverage.prerequisites import Problem
+from guard_defaults.coverage.compliance import RevisionCompliance
 from guard_defaults.coverage.transforms import Revision
-from guard_defaults.knative import TOKEN
+from guard_defaults.knative import TOKEN, Annotations
 from guard_defaults.policy.decision import decide
-from guard_defaults.policy.policies import NO_POLICIES
-
-_ALL_TO_LATEST = {"spec": {"traffic": [{"latestRevision": True, "percent": 100}]}}
-_STOP_LEARNING_AND_BLOCK = {"spec": {"control": {"block": True, "learn": False, "force": False}}}
+from guard_defaults.policy.ownership import StoredTemplate
+from guard_defaults.policy.policies import NO_POLICIES, Policy
 
 
 class Diagnosis(NamedTuple):
@@ -34,212 +27,277 @@ class Diagnosis(NamedTuple):
     cause: Cause
     facts: Sequence[str] = ()
     """The particulars, such as the annotation at fault."""
-    command: Command | None = None
-    note: str | None = None
-    """What the NOTES column says in place of the cause's label."""
-    is_noted_in_row: bool = True
-    """False if the row shows the cause in another way, or the cause is the whole cluster's."""
+    commands: Sequence[Command] = ()
+    """Run in this order, they mend it. There are none where that takes an edit or a decision."""
+
+    @property
+    def note(self) -> str:
+        """The column NOTES."""
+        is_noted = self.cause.urgency in (Urgency.WORKLOAD, Urgency.ALLOWED)
+        return self.cause.label if is_noted else ""
+
+    @property
+    def detail(self) -> str:
+        """The column DETAIL, and the field `detail`."""
+        return ": ".join(filter(None, [self.cause.label, "; ".join(at_most(self.facts))]))
 
 
-def diagnose(row: Row, scope: Scope, shell: Shell) -> list[Diagnosis]:
-    """The causes that explain a lack of Guard come first, as a row may have room for only one."""
-    diagnoses = list(diagnose_cluster(row))
-    if row.assessment.exclusion:
-        diagnoses.append(Diagnosis(Cause.EXCLUDED))
-    elif row.is_exception:
-        diagnoses.append(Diagnosis(Cause.EXEMPT, [describe_exemption(row)]))
-    diagnoses += _next_deploy(row, scope, shell)
-    if not row.is_exception:
-        diagnoses += _choices(row, shell)
-        diagnoses += _revisions(row, shell)
-        diagnoses += _unreadable(row)
-        diagnoses += _guardian(row, shell)
-    if "not-deployed" not in row.protection.reasons:
-        # A new Revision would change some values but not bring Guard, so that advice goes last.
-        diagnoses.sort(
-            key=lambda diagnosis: diagnosis.cause in (Cause.NEEDS_ROLLOUT, Cause.NEEDS_DEPLOY)
-        )
-    return diagnoses
+def diagnose(row: Row, scope: Scope, shell: Shell) -> Diagnosis:
+    """Where several causes apply, this is the one to mend first. The next shows after that."""
+    diagnosis = next(_Examination(row, scope, shell).diagnoses(), Diagnosis(Cause.NOTHING_WRONG))
+    if expired := row.expired_exemption:
+        fact = f"{row.title} was exempt by {describe_exemption(expired)}"
+        return diagnosis._replace(facts=[*diagnosis.facts, fact])
+    return diagnosis
 
 
-def diagnose_cluster(row: Row) -> Iterator[Diagnosis]:
+def diagnose_cluster(row: Row) -> Diagnosis | None:
     """What keeps Guard from working anywhere, if that decides this workload's protection."""
-    if "cluster-not-ready" in row.protection.reasons or row.protection.level == "unknown":
-        readiness = row.inputs.protection.readiness(row.assessment.resolution, GUARD_ACTIVATE)
-        if readiness.ready is not True:
-            cause = Cause.CLUSTER_UNCHECKED if readiness.ready is None else Cause.CLUSTER_NOT_READY
-            yield Diagnosis(
-                cause, list(map(_describe_problem, readiness.problems)), is_noted_in_row=False
-            )
+    if "cluster-not-ready" not in row.protection.reasons and row.protection.level != "unknown":
+        return None
+    readiness = row.inputs.protection.readiness(row.assessment.resolution, GUARD_ACTIVATE)
+    if readiness.ready:
+        return None
+    cause = Cause.CLUSTER_UNCHECKED if readiness.ready is None else Cause.CLUSTER_NOT_READY
+    return Diagnosis(cause, readiness.problems)
 
 
-def describe_exemption(row: Row) -> str:
+def describe_exemption(exemption: Policy) -> str:
     """As in `legacy, until 2027-03-01T00:00:00Z: "Waits for the new base image"`."""
-    exemption = row.exemption_as_data() or {}
-    end = f"until {exemption['expires']}" if exemption["expires"] else "with no end"
-    reason = quoted(exemption["reason"], 200) if exemption["reason"] else "no reason is given"
-    return f"{exemption['name']}, {end}: {reason}"
+    end = f"until {format_time(exemption.expires)}" if exemption.expires else "with no end"
+    reason = quoted(exemption.reason, 200) if exemption.reason else "no reason is given"
+    return f"{exemption.name}, {end}: {reason}"
 
 
-def _describe_problem(problem: Problem) -> str:
-    return f"{problem.fix}, because {problem.cause}." if problem.cause else f"{problem.fix}."
+class _Examination:
+    """Looks for each cause in one workload. `diagnoses` holds the order in which they count."""
 
+    def __init__(self, row: Row, scope: Scope, shell: Shell) -> None:
+        self._row, self._scope, self._shell = row, scope, shell
+        self._workload, self._compliance = row.workload, row.assessment.compliance
 
-def _next_deploy(row: Row, scope: Scope, shell: Shell) -> Iterator[Diagnosis]:
-    workload, compliance = row.workload, row.assessment.compliance
-    if row.state == "violating":
-        yield Diagnosis(Cause.REFUSED, compliance.decision.refusals)
-    if workload.has_template:
+    def diagnoses(self) -> Iterator[Diagnosis]:
+        row = self._row
+        if row.assessment.exclusion:
+            yield Diagnosis(Cause.EXCLUDED)
+        if row.state == "violating":
+            yield Diagnosis(Cause.REFUSED, self._compliance.decision.refusals)
+        yield from self._lost_extensions()
+        exemption = row.assessment.resolution.exemption
+        if exemption and row.is_exception and not row.escapes_enforce:
+            # Where Guard runs in spite of the exemption, its values should still be current.
+            if row.protection.level == "guarded":
+                yield from self._outdated_values()
+            yield Diagnosis(Cause.EXEMPT, [describe_exemption(exemption)])
+        if "no-policy" in row.protection.reasons:
+            yield from self._audit_refusals()
+            yield self._no_policy()
+        yield from self._own_values()
+        yield from self._rest_of_guards_needs()
+        yield from self._unknowns()
+        yield from self._outdated_values()
+        yield from self._audit_refusals()
+        if of_cluster := diagnose_cluster(row):
+            yield of_cluster
+        yield from self._guardian()
+        if row.state == "overridden":
+            keys = map(describing.short_key, self._compliance.overridden)
+            yield Diagnosis(Cause.OVERRIDDEN, list(keys))
+
+    def _lost_extensions(self) -> Iterator[Diagnosis]:
+        """An extension that we switched on, and that the policies no longer give."""
+        stored, compliance = self._workload.stored, self._compliance
+        lost = describing.extensions_lost(stored.values, compliance.decision.values)
+        for judged in compliance.revisions:
+            lost |= describing.extensions_lost(*_before_and_after_rollout(judged))
+        if lost:
+            yield Diagnosis(Cause.LOSES_EXTENSION, [f"{name}-activate" for name in sorted(lost)])
+
+    def _own_values(self) -> Iterator[Diagnosis]:
+        """An annotation of the team's own that keeps Guard from working, or contradicts Enforce."""
+        at_fault: dict[str, dict[str, str]] = {}
+        for serving in self._row.revisions:
+            if serving.compliance is None or not serving.reachable.is_own:
+                continue
+            revision, reasons = serving.compliance.revision, serving.protection.reasons
+            options = {found.key for found in serving.compliance.violations if found.found}
+            if not {"opted-out", "old-revision", "not-deployed"}.isdisjoint(reasons):
+                yield from self._in_template(Cause.OPTED_OUT, GUARD_ACTIVATE, POD_INFO)
+                options |= {GUARD_ACTIVATE, POD_INFO}
+            if "redirected" in reasons:
+                yield from self._in_template(Cause.REDIRECTED, GUARD_URL, GUARD_USE_CRD)
+                options |= {GUARD_URL, GUARD_USE_CRD}
+            if own := self._own_annotations(revision.template, options):
+                at_fault[revision.name] = own
+        if at_fault:
+            facts = [f"{name} has {text}" for name, own in at_fault.items() for text in _shown(own)]
+            commands = [
+                self._edit_revision("annotate", name, *(f"{key}-" for key in own))
+                for name, own in at_fault.items()
+            ]
+            rollout = self._shell.guard_defaults("rollout", self._row.title)
+            yield Diagnosis(Cause.REVISIONS_OWN_VALUE, facts, [*commands, rollout])
+
+    def _in_template(self, cause: Cause, *options: str) -> Iterator[Diagnosis]:
+        own = self._own_annotations(self._workload.stored, set(options))
+        if own and self._workload.has_template:
+            yield Diagnosis(cause, _shown(own))
+
+    def _own_annotations(self, template: StoredTemplate, options: set[str]) -> dict[str, str]:
+        """The team's annotations that give these options a value other than the intended one."""
+        users = template.users.annotations
+        values = {key: (qpoptions.option_of(key) or key, value) for key, value in users.items()}
+        # Deciding with no policy adds only the options that shorthands (`guard.knative.dev/*`)
+        # stand for, each with the shorthand's key as its source.
+        for option, entry in decide(NO_POLICIES, template.users).added.items():
+            if option != POD_INFO:
+                values[entry.source] = option, entry.value
+        wanted = self._row.assessment.resolution.wanted
+        intended = {GUARD_ACTIVATE: qpoptions.ENABLE, POD_INFO: "enabled", **wanted}
+        return {
+            key: users[key]
+            for key, (option, value) in values.items()
+            if option in options
+            and (option == POD_INFO or option.startswith(qpoptions.PREFIX))
+            and qpoptions.as_read(value) != qpoptions.as_read(intended.get(option, ""))
+        }
+
+    def _rest_of_guards_needs(self) -> Iterator[Diagnosis]:
+        """Beside its annotations, Guard needs a token, and a name by which to find its rules."""
+        for serving in self._row.revisions:
+            revision, reasons = serving.reachable.revision, serving.protection.reasons
+            if not isinstance(revision, Revision):
+                continue
+            if "no-token" in reasons:
+                yield self._no_token(revision)
+            if "relabelled" in reasons:
+                label, service = f"{SERVING}/service", revision.expected_service
+                edit = f"{label}={service}" if service else f"{label}-"
+                command = self._edit_revision("label", revision.name, edit, "--overwrite")
+                yield Diagnosis(Cause.RELABELLED, commands=[command])
+            if "reserved-name" in reasons:
+                yield Diagnosis(Cause.RESERVED_NAME)
+
+    def _no_token(self, revision: Revision) -> Diagnosis:
+        namespace, account = self._workload.namespace, revision.service_account
+        if revision.automount_token is None:
+            # A pod gets its token only when it is created, and a rollout replaces the pods anyway.
+            pods = "pods", "-n", namespace, "-l", f"{SERVING}/revision={revision.name}"
+            replace_pods = self._shell.kubectl("delete", *pods)
+            if (judged := self._compliance.of_revision(revision.name)) and judged.in_place:
+                replace_pods = self._shell.guard_defaults("rollout", self._row.title)
+            patch = self._shell.patch("serviceaccount", account, namespace, {TOKEN: None})
+            fact = f"The field is on the ServiceAccount {namespace}/{account}."
+            return Diagnosis(Cause.NO_TOKEN, [fact], [patch, replace_pods])
+        if self._workload.stored.users.has_token or not self._workload.has_template:
+            return Diagnosis(Cause.OLD_REVISION, [f"{revision.name} has {TOKEN}: false"])
+        return Diagnosis(Cause.NO_TOKEN, [f"The field is in the pod spec of {self._row.title}."])
+
+    def _unknowns(self) -> Iterator[Diagnosis]:
+        workload = self._workload
+        if workload.problem:
+            yield Diagnosis(Cause.UNREADABLE, [f"{self._row.title}: {workload.problem}"])
+        for serving in self._row.revisions:
+            name, _, revision, _ = serving.reachable
+            subject = f"Revision {workload.namespace}/{name}"
+            if isinstance(revision, Revision):
+                if "failing" in serving.protection.reasons:
+                    yield Diagnosis(Cause.FAILING, [f"{subject}: {revision.failure}"])
+            elif revision:
+                yield Diagnosis(Cause.UNREADABLE, [f"{subject}: {revision.cause}"])
+            elif self._row.inputs.protection.sees_traffic:
+                yield Diagnosis(Cause.UNREADABLE, [f"{subject} is gone, but a Route names it"])
+
+    def _outdated_values(self) -> Iterator[Diagnosis]:
+        workload, compliance = self._workload, self._compliance
+        for judged in compliance.revisions:
+            # `rollout` gives Guard to no Revision on which it could not start.
+            gained = describing.extensions_gained(*_before_and_after_rollout(judged))
+            if "guard" in gained and not judged.revision.template.users.has_token:
+                yield self._no_token(judged.revision)
+        if any(judged.in_place for judged in compliance.revisions):
+            command = self._shell.guard_defaults("rollout", *self._scope_flags())
+            yield Diagnosis(Cause.NEEDS_ROLLOUT, commands=[command])
+
+        facts = list(map(describing.change_in_words, compliance.changes))
+        keys = {change.key for change in compliance.changes}
+        template_lacks = any(change.key in keys for change in compliance.template_changes)
+        if template_lacks and not workload.names_revision:
+            request = f"{ROLLOUT}={self._row.inputs.now:%Y%m%dT%H%M%S}"
+            target = f"{workload.kind.lower()}s.{SERVING}", workload.name, "-n", workload.namespace
+            command = self._shell.kubectl("annotate", *target, "--overwrite", request)
+            yield Diagnosis(Cause.NEEDS_DEPLOY, facts, [command])
+        # A tool's template is stored bare, so its newest Revision shows what its last deploy got.
+        newest = workload.newest and compliance.of_revision(workload.newest.name)
+        if template_lacks or (newest and newest.changes):
+            yield Diagnosis(Cause.NEEDS_DEPLOY, facts)
+
+        for serving in self._row.revisions:
+            name, _, _, is_own = serving.reachable
+            if serving.differing_keys:
+                differing = ", ".join(at_most(serving.differing_keys))
+                yield Diagnosis(Cause.OLD_REVISION, [f"{name} differs in {differing}"])
+            if not is_own and serving.protection.has_gap and not diagnose_cluster(self._row):
+                yield Diagnosis(
+                    Cause.OLD_REVISION, [f"{name} is another workload's, and unguarded"]
+                )
+
+    def _audit_refusals(self) -> Iterator[Diagnosis]:
         refusals = [
             f"{policy} asks for {violation.detail}"
-            for policy, trial in compliance.trials.items()
+            for policy, trial in self._compliance.trials.items()
             for violation in trial.decision.violations
             if violation.policy == policy
         ]
-        if refusals:
-            yield Diagnosis(Cause.WOULD_BE_REFUSED, refusals, is_noted_in_row=False)
-    if row.state != "outdated":
-        return
+        if refusals and self._workload.has_template:
+            yield Diagnosis(Cause.WOULD_BE_REFUSED, refusals)
 
-    if "guard" in describing.extensions_lost(workload.stored.values, compliance.decision.values):
-        yield Diagnosis(Cause.LOSES_GUARD)
-    elif "exempt" in row.protection.reasons:
-        # `rollout` would skip it, since its exemption allows it to stay without Guard.
-        return
-    elif workload.reused_template:
-        yield Diagnosis(
-            Cause.NEEDS_DEPLOY, ["The template names its Revision. Deploy it with a new name."]
-        )
-    elif workload.kind == "Configuration":
-        request = f"{ROLLOUT}={datetime.now(UTC):%Y%m%dT%H%M%S}"
-        target = f"configurations.{SERVING}", workload.name, "-n", workload.namespace
-        command = shell.kubectl("annotate", *target, "--overwrite", request)
-        yield Diagnosis(Cause.NEEDS_DEPLOY, command=command)
-    else:
-        command = shell.guard_defaults("rollout", *_scope_flags(row, scope))
-        yield Diagnosis(Cause.NEEDS_ROLLOUT, command=command)
-
-
-def _choices(row: Row, shell: Shell) -> Iterator[Diagnosis]:
-    """Guard is off because the workload's owner opted out, or no policy switches it on."""
-    reasons = row.protection.reasons
-    if "opted-out" in reasons:
-        facts = _own_annotations(row, {GUARD_ACTIVATE, POD_INFO}, harmless=("enable", "enabled"))
-        yield Diagnosis(Cause.OPTED_OUT, facts)
-    if "no-policy" not in reasons:
-        return
-    assessor = row.inputs.assessor
-    audits = [p for p in row.assessment.resolution.audits if GUARD_ACTIVATE in p.activations]
-    if audits:
-        command = shell.patch("gd", audits[0].name, None, {"spec": {"mode": "Enforce"}})
-        yield Diagnosis(Cause.AUDIT_ONLY, command=command, is_noted_in_row=False)
-    elif any(GUARD_ACTIVATE in policy.activations for policy in assessor.policies.policies):
-        yield Diagnosis(Cause.NOT_SELECTED)
-    elif assessor.policies.policies or assessor.not_in_force:
-        yield Diagnosis(Cause.NO_POLICY_AT_ALL, is_noted_in_row=False)
-    else:
+    def _no_policy(self) -> Diagnosis:
+        assessor, shell, policy = self._row.inputs.assessor, self._shell, self._row.guard_policy
+        if policy and policy.mode == "Audit":
+            command = shell.patch("gd", policy.name, None, {"spec": {"mode": "Enforce"}})
+            return Diagnosis(Cause.AUDIT_ONLY, commands=[command])
+        if any(GUARD_ACTIVATE in policy.activations for policy in assessor.policies.policies):
+            return Diagnosis(Cause.NOT_SELECTED)
+        if assessor.policies.policies or assessor.not_in_force:
+            return Diagnosis(Cause.NO_POLICY_AT_ALL)
         option = "--qpoptions", "guard-activate: enable"
         print_policy = shell.guard_defaults("import", *option, connects=False)
         command = *print_policy, "|", *shell.kubectl("create", "-f", "-")
-        yield Diagnosis(Cause.NO_POLICY_AT_ALL, command=command, is_noted_in_row=False)
+        return Diagnosis(Cause.NO_POLICY_AT_ALL, commands=[command])
+
+    def _guardian(self) -> Iterator[Diagnosis]:
+        row = self._row
+        if row.guard_status == "has no rules":
+            yield Diagnosis(Cause.NO_RULES)
+        if row.guard_status == "alerts only":
+            yield Diagnosis(Cause.ALERTS_ONLY)
+        if row.blocks_from:
+            fact = f"{row.title} blocks from {format_time(row.blocks_from)}"
+            yield Diagnosis(Cause.WILL_BLOCK, [fact])
+
+    def _edit_revision(self, verb: str, name: str, *edits: str) -> Command:
+        # Enforce would refuse the edit, unless it comes from an admin under rollout's manager.
+        target = f"revisions.{SERVING}", name, "-n", self._workload.namespace
+        return self._shell.kubectl(verb, *target, *edits, f"--field-manager={ROLLOUT_MANAGER}")
+
+    def _scope_flags(self) -> list[str]:
+        """The flags that aim `rollout` at the workloads of this report."""
+        scope = self._scope
+        if scope.names:
+            return [self._row.title]
+        if scope.namespace_labels:
+            flags = [f"--namespace-selector={scope.namespace_labels}"]
+        else:
+            flags = ["-n", ",".join(scope.namespaces)] if scope.namespaces else ["-A"]
+        return [*flags, f"--selector={scope.labels}"] if scope.labels else flags
 
 
-def _revisions(row: Row, shell: Shell) -> Iterator[Diagnosis]:
-    """The template may be right, and yet a Revision that serves is not."""
-    workload, reasons = row.workload, row.protection.reasons
-    if old := _old_revisions(row):
-        percent = percent_of(old)
-        note = f"{percent}% on an old Revision" if percent else "tag on an old Revision"
-        command = None
-        if workload.kind == "Service":
-            command = shell.patch("ksvc", workload.name, workload.namespace, _ALL_TO_LATEST)
-        yield Diagnosis(Cause.OLD_REVISION, command=command, note=note)
-    if "no-token" in reasons:
-        yield _no_token(row, shell)
-    if "redirected" in reasons:
-        yield Diagnosis(Cause.REDIRECTED, _own_annotations(row, {GUARD_URL, GUARD_USE_CRD}))
-    if "reserved-name" in reasons:
-        yield Diagnosis(Cause.RESERVED_NAME)
-    if workload.kind == "Revision" and "not-deployed" in reasons:
-        yield Diagnosis(Cause.ORPHANED)
+def _before_and_after_rollout(judged: RevisionCompliance) -> tuple[Annotations, Annotations]:
+    before = judged.revision.template.values
+    after = {**before, **{key: new and new.value for key, _, new in judged.in_place}}
+    return before, {key: value for key, value in after.items() if value is not None}
 
 
-def _unreadable(row: Row) -> Iterator[Diagnosis]:
-    workload = row.workload
-    problems = [f"{row.title}: {workload.problem}"] if workload.problem else []
-    if row.inputs.revision_pods is not None:
-        for name, _, revision in workload.reachable:
-            if not isinstance(revision, Revision):
-                problem = revision.cause if revision else "it is gone, but a Route still names it"
-                problems.append(f"Revision {workload.namespace}/{name}: {problem}")
-    if problems:
-        yield Diagnosis(Cause.UNREADABLE, problems)
-
-
-def _old_revisions(row: Row) -> list[ServingRevision]:
-    """The serving Revisions that lack Guard, or another value, which the template has."""
-    if row.state in ("outdated", "violating", None):
-        # The template itself is not as the policies ask, so no Revision is. Moving traffic to the
-        # latest one is then worth advising only if that one has Guard and an older one does not.
-        if row.workload.reused_template or "old-revision" not in row.protection.reasons:
-            return []
-        return [r for r in row.revisions if "old-revision" in row.protection_of(r).reasons]
-    return [
-        revision
-        for revision in row.revisions
-        if revision.differing_keys or "old-revision" in row.protection_of(revision).reasons
-    ]
-
-
-def _no_token(row: Row, shell: Shell) -> Diagnosis:
-    namespace = row.workload.namespace
-    for serving in row.revisions:
-        revision = serving.reachable.revision
-        lacks_token = "no-token" in row.protection_of(serving).reasons
-        if lacks_token and isinstance(revision, Revision) and revision.automount_token is None:
-            account = revision.service_account
-            command = shell.patch("serviceaccount", account, namespace, {TOKEN: None})
-            fact = f"The field is on the ServiceAccount {namespace}/{account}."
-            return Diagnosis(Cause.NO_TOKEN, [fact], command)
-    return Diagnosis(Cause.NO_TOKEN, [f"The field is in the pod spec of {row.title}."])
-
-
-def _guardian(row: Row, shell: Shell) -> Iterator[Diagnosis]:
-    """Guard runs, and does not block. The row's GUARD column says so, and so its notes do not."""
-    guardian = row.weakest_guardian
-    if row.guard_status == "has no rules":
-        yield Diagnosis(Cause.NO_RULES, is_noted_in_row=False)
-    elif row.guard_status == "alerts only":
-        # The command is safe only for a Guardian of its own that has rules already.
-        command = None
-        if guardian.name and guardian.source == GUARDIANS and not guardian.is_namespace_wide:
-            namespace = row.workload.namespace
-            command = shell.patch("guardian", guardian.name, namespace, _STOP_LEARNING_AND_BLOCK)
-        yield Diagnosis(Cause.ALERTS_ONLY, command=command, is_noted_in_row=False)
-
-
-def _own_annotations(row: Row, options: set[str], harmless: Sequence[str] = ()) -> list[str]:
-    """The user's annotations that set these options, in any letter case or by a short form."""
-    users = row.workload.stored.users
-    keys = [
-        key
-        for key, value in users.annotations.items()
-        if (qpoptions.option_of(key) or key) in options and value not in harmless
-    ]
-    # The short forms are `guard.knative.dev/*`. Deciding with no policy adds only the options that
-    # they stand for, each with the short form's key as its source.
-    for option, entry in decide(NO_POLICIES, users).added.items():
-        if option in options and entry.value not in harmless:
-            keys.append(entry.source)
-    return [f"{key}: {quoted(users.annotations[key])}" for key in keys]
-
-
-def _scope_flags(row: Row, scope: Scope) -> list[str]:
-    """The flags that aim `rollout` at the workloads of this report."""
-    if scope.names:
-        return [row.workload.name, "-n", row.workload.namespace]
-    if scope.namespace_labels:
-        flags = [f"--namespace-selector={scope.namespace_labels}"]
-    else:
-        flags = ["-n", ",".join(scope.namespaces)] if scope.namespaces else ["-A"]
-    return [*flags, f"--selector={scope.labels}"] if scope.labels else flags
+def _shown(annotations: Annotations) -> list[str]:
+    return [f"{key}: {quoted(value)}" for key, value in annotations.items()]

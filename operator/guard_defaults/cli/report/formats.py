@@ -10,34 +10,43 @@ from typing import NamedTuple
 
 from guard_defaults import __version__
 from guard_defaults.api.names import Object
-from guard_defaults.api.text import printable
-from guard_defaults.cli import output
-from guard_defaults.cli.report.rows import Row
+from guard_defaults.api.text import at_most, printable
+from guard_defaults.api.unstructured import get
+from guard_defaults.cli import describing, output
+from guard_defaults.cli.report.diagnosis import Diagnosis
+from guard_defaults.cli.report.rows import Row, ServingRevision, percent_of
+from guard_defaults.cli.times import format_time
+from guard_defaults.policy.policies import Policy
 
-# Scripts read CSV by position, so a new column goes last.
-# `presentState` is there only with `--policies`.
-_CSV_COLUMNS = (
-    "namespace",
-    "name",
-    "kind",
-    "presentState",
-    "state",
-    "traffic",
-    "protection",
-    "unguardedBecause",
-    "guardian",
-    "guardianAction",
-    "detail",
-    "generatedAt",
-    "blocking",
-    "exemption",
-    "exemptionReason",
-    "exemptionExpires",
-    "clusterContext",
-    "clusterServer",
-    "clusterUID",
-    "version",
-)
+# Each column with the path of its JSON field. Scripts read CSV by position, so a new one goes last.
+_CSV_COLUMNS = {
+    "namespace": "namespace",
+    "name": "name",
+    "kind": "kind",
+    "presentState": "presentState",
+    "state": "state",
+    "traffic": "traffic",
+    "protection": "protection",
+    "unguardedBecause": "unguardedBecause",
+    "guardian": "guardian.name",
+    "guardianAction": "guardian.action",
+    "detail": "detail",
+    "generatedAt": "generatedAt",
+    "blocking": "blocking",
+    "exemption": "exemption.name",
+    "exemptionReason": "exemption.reason",
+    "exemptionExpires": "exemption.expires",
+    "clusterContext": "cluster.context",
+    "clusterServer": "cluster.server",
+    "clusterUID": "cluster.uid",
+    "version": "version",
+    "guardPolicy": "guardPolicy.name",
+    "guardMode": "guardPolicy.mode",
+    "expiredExemption": "expiredExemption.name",
+    "expiredExemptionReason": "expiredExemption.reason",
+    "expiredExemptionExpires": "expiredExemption.expires",
+    "blocksFrom": "blocksFrom",
+}
 
 # Where a spreadsheet would see a formula: at the start of a cell, and after a semicolon or comma,
 # since it may be set to split cells at the one that the file does not use.
@@ -80,13 +89,14 @@ def print_yaml(items: Iterator[Object], trailer: Callable[[], Object]) -> None:
     output.data("yaml", trailer())
 
 
-def print_csv(rows: Iterable[Row], has_proposal: bool, provenance: Provenance) -> None:
+def print_csv(items: Iterable[Object], has_proposal: bool, provenance: Provenance) -> None:
     columns = [column for column in _CSV_COLUMNS if has_proposal or column != "presentState"]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(columns)
-    for row in rows:
-        cells = _csv_cells(row, provenance)
-        writer.writerow(as_spreadsheet_text(cells[column] or "") for column in columns)
+    for item in items:
+        fields = item | provenance.as_data()
+        values = (get(fields, *_CSV_COLUMNS[column].split(".")) for column in columns)
+        writer.writerow(as_spreadsheet_text(_csv_cell(value)) for value in values)
 
 
 def as_spreadsheet_text(cell: str) -> str:
@@ -94,27 +104,82 @@ def as_spreadsheet_text(cell: str) -> str:
     return _FORMULA_START.sub(r"\1'", printable(cell))
 
 
-def _csv_cells(row: Row, provenance: Provenance) -> dict[str, str | None]:
-    exemption = row.exemption_as_data() or {}
-    return {
-        "namespace": row.workload.namespace,
-        "name": row.workload.name,
-        "kind": row.workload.kind,
-        "presentState": row.state_before_proposal,
+def _csv_cell(value: str | bool | list[str] | None) -> str:
+    if isinstance(value, bool):
+        return json.dumps(value)
+    return " ".join(value) if isinstance(value, list) else value or ""
+
+
+def item_of(row: Row, diagnosis: Diagnosis) -> Object:
+    """The fields that docs/report.md lists."""
+    workload, compliance, policy = row.workload, row.assessment.compliance, row.guard_policy
+    deploys = workload.has_template
+    item: Object = {
+        "namespace": workload.namespace,
+        "name": workload.name,
+        "kind": workload.kind,
         "state": row.state,
-        "traffic": "" if row.traffic == "-" else row.traffic,
+        "excluded": bool(row.assessment.exclusion),
+        "guardPolicy": policy and {"name": policy.name, "mode": policy.mode},
+        "exemption": _exemption(row.assessment.resolution.exemption),
+        "expiredExemption": _exemption(row.expired_exemption),
+        "policies": compliance.by_policy if deploys else {},
+        "changes": describing.changes_as_data(compliance.changes) if deploys else [],
+        "refusals": compliance.decision.refusals if deploys else [],
+        "revisions": list(map(_revision, row.revisions)),
+        "traffic": traffic_of(row) or None,
         "protection": row.protection.level,
-        "unguardedBecause": " ".join(row.protection.reasons),
-        "guardian": row.guardian.name,
-        "guardianAction": row.guardian.action,
-        "detail": row.detail,
-        "generatedAt": provenance.generated_at,
-        "blocking": "true" if row.is_blocking else "false",
-        "exemption": exemption.get("name"),
-        "exemptionReason": exemption.get("reason"),
-        "exemptionExpires": exemption.get("expires"),
-        "clusterContext": provenance.context,
-        "clusterServer": provenance.server,
-        "clusterUID": provenance.cluster_uid,
-        "version": __version__,
+        "unguardedBecause": list(row.protection.reasons),
+        "guardian": {"name": row.guardian.name, "action": row.guardian.action},
+        "blocking": row.guard_status == "blocks",
+        "blocksFrom": row.blocks_from and format_time(row.blocks_from),
+        "underEnforce": _under_enforce(row) if deploys else {},
+        "detail": diagnosis.detail,
+    }
+    if row.assessment_before_proposal:
+        item |= {"presentState": row.state_before_proposal, "affected": row.is_affected_by_proposal}
+    return item
+
+
+def traffic_of(row: Row) -> str:
+    """Whether the reachable Revisions have the policies' values. Empty if they give none."""
+    if not row.revisions:
+        return "none"
+    if not row.inputs.protection.sees_traffic:
+        return "unknown"
+    if not row.lagging_revisions:
+        return "" if row.assessment.compliance.state == "unmatched" else "ok"
+    percent = percent_of(row.lagging_revisions)
+    return f"{percent}%-behind" if percent else "tag-behind"
+
+
+def _exemption(exemption: Policy | None) -> Object | None:
+    if exemption is None:
+        return None
+    return {
+        "name": exemption.name,
+        "reason": exemption.reason or None,
+        "expires": exemption.expires and format_time(exemption.expires),
+        "keepDefaults": exemption.keep_defaults,
+    }
+
+
+def _revision(revision: ServingRevision) -> Object:
+    keys = revision.differing_keys
+    return {
+        "name": revision.reachable.name,
+        "percent": revision.reachable.percent,
+        "hasValues": None if keys is None else not keys,
+        "differingKeys": keys or [],
+    }
+
+
+def _under_enforce(row: Row) -> Object:
+    return {
+        policy: {
+            "state": trial.state,
+            "changes": describing.changes_as_data(trial.changes),
+            "refusals": at_most(v for v in trial.decision.violations if v.policy == policy),
+        }
+        for policy, trial in row.assessment.compliance.trials.items()
     }

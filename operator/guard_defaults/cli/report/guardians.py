@@ -6,15 +6,18 @@ option `use-crd: false` it reads the same spec from a ConfigMap named `guardian.
 """
 
 import json
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple, Self
 
+from guard_defaults.api import durations, qpoptions
 from guard_defaults.api.names import Object
 from guard_defaults.api.qpoptions import GUARD_USE_CRD
-from guard_defaults.api.unstructured import get
+from guard_defaults.api.unstructured import get, items
+from guard_defaults.cli.times import parse_time
 from guard_defaults.cluster.resources import CONFIG_MAPS, GUARDIANS
 from guard_defaults.connection.resource import Resource
-from guard_defaults.coverage.index import Reachable, Workload
+from guard_defaults.coverage.installation import GUARD_SERVICE
 from guard_defaults.coverage.protection import as_guard_reads
 from guard_defaults.coverage.transforms import Revision
 from guard_defaults.policy.normalized import normalize
@@ -23,6 +26,11 @@ GuardianAction = Literal["none", "alert", "unknown", "block"]
 
 CONFIG_MAP_PREFIX = "guardian."
 _SWITCHES = ("alert", "auto", "block", "force", "learn")
+
+_SYNC_INTERVAL = f"{qpoptions.GUARD_CONFIG}guardian-sync-interval"
+_DEFAULT_SYNC_SECONDS = 60
+# Guard leaves out a sync that would come within this time of the one before.
+_SYNC_GAP_SECONDS = 5
 
 
 class Behaviour(NamedTuple):
@@ -47,19 +55,33 @@ class Behaviour(NamedTuple):
 class Guardian(NamedTuple):
     """The Guardian that Guard uses for one Revision."""
 
-    source: Resource
-    """GUARDIANS or CONFIG_MAPS."""
-    name: str | None
-    """None where there is no such object, as for Guard's built-in default."""
     behaviour: Behaviour
+    name: str | None = None
+    """None where there is no such object, as for Guard's built-in default."""
+    is_config_map: bool = False
     is_namespace_wide: bool = False
     """Whether it is `ns-NAMESPACE`."""
     overrides_blocking: bool = False
     """Whether it does not block, and takes the place of an `ns-NAMESPACE` that does."""
+    blocks_from: datetime | None = None
+    """If it blocks, and some pod may not have fetched it yet: the time by which all will have."""
 
     @property
     def action(self) -> GuardianAction:
         return self.behaviour.action
+
+
+NO_GUARDIAN = Guardian(Behaviour("none"))
+UNKNOWN_GUARDIAN = Guardian(Behaviour("unknown"))
+_GUARDS_DEFAULT = Behaviour("alert")
+
+
+class _Stored(NamedTuple):
+    """What is kept of a Guardian or its ConfigMap."""
+
+    behaviour: Behaviour | None
+    """None if it has no spec."""
+    changed: datetime
 
 
 class Guardians:
@@ -71,61 +93,83 @@ class Guardians:
         """The two collections name the sources that cannot be listed, and may grow later."""
         self._forbidden = forbidden
         self._not_served = not_served
-        # None stands for a Guardian that has no spec.
-        self._behaviours: dict[tuple[Resource, str, str], Behaviour | None] = {}
+        self._stored: dict[tuple[Resource, str, str], _Stored] = {}
 
     def add(self, source: Resource, obj: Object) -> None:
         """Take a Guardian, or any ConfigMap."""
         namespace, name = obj["metadata"]["namespace"], obj["metadata"]["name"]
-        if source == GUARDIANS:
-            spec = obj.get("spec")
-            self._behaviours[source, namespace, name] = None if spec is None else Behaviour.of(spec)
-        elif name.startswith(CONFIG_MAP_PREFIX):
+        spec = obj.get("spec")
+        if source == CONFIG_MAPS:
+            if not name.startswith(CONFIG_MAP_PREFIX):
+                return
+            name = name.removeprefix(CONFIG_MAP_PREFIX)
             spec = _parse_spec(get(obj, "data", "Guardian") or "")
             # Guard passes over a ConfigMap that it cannot parse.
-            if spec is not None:
-                key = source, namespace, name.removeprefix(CONFIG_MAP_PREFIX)
-                self._behaviours[key] = Behaviour.of(spec)
+            if spec is None:
+                return
+        behaviour = None if spec is None else Behaviour.of(spec)
+        self._stored[source, namespace, name] = _Stored(behaviour, _last_change(obj))
 
-    def of(self, workload: Workload, reachable: Reachable | None) -> Guardian:
-        """The Guardian of one Revision, or with None that of the workload's next Revision."""
-        source, own_name = _first_choice(workload, reachable)
-        if source in self._forbidden or workload.problem:
-            return Guardian(source, None, Behaviour("unknown"))
+    def of(self, namespace: str, revision: Revision, now: datetime) -> Guardian:
+        """The Guardian of a Revision on which Guard runs. `now` is the API server's time."""
+        source = source_of(revision)
+        if source in self._forbidden:
+            return UNKNOWN_GUARDIAN
         if source in self._not_served:
-            return Guardian(source, None, Behaviour("none"))
+            return NO_GUARDIAN
 
-        shared_name = f"ns-{workload.namespace}"
-        shared = self._behaviours.get((source, workload.namespace, shared_name))
-        own_key = source, workload.namespace, own_name
-        if own_key in self._behaviours and own_name != shared_name:
-            own = self._behaviours[own_key]
-            # For a Guardian with no spec, Guard goes straight to its default.
-            behaviour = own or Behaviour("alert")
-            overrides = bool(shared and shared.action == "block") and behaviour.action != "block"
-            return Guardian(source, own_name if own else None, behaviour, False, overrides)
-        if shared:
-            return Guardian(source, shared_name, shared, is_namespace_wide=True)
-        return Guardian(source, None, Behaviour("alert"))
+        shared_name = f"ns-{namespace}"
+        own = self._stored.get((source, namespace, revision.guardian_name))
+        shared = self._stored.get((source, namespace, shared_name))
+        shared_blocks = bool(shared and shared.behaviour and shared.behaviour.action == "block")
+        chosen = own or shared
+        # For a Guardian with no spec, Guard goes straight to its default.
+        if chosen is None or chosen.behaviour is None:
+            return Guardian(_GUARDS_DEFAULT, overrides_blocking=shared_blocks)
+        blocks = chosen.behaviour.action == "block"
+        # Whoever may edit the object can also put the time of its change far in the future.
+        fetched = min(chosen.changed, now) + _longest_wait_for_sync(revision)
+        return Guardian(
+            chosen.behaviour,
+            revision.guardian_name if own else shared_name,
+            is_config_map=source == CONFIG_MAPS,
+            is_namespace_wide=own is None,
+            overrides_blocking=shared_blocks and not blocks,
+            blocks_from=fetched if blocks and now < fetched else None,
+        )
 
 
-def sources_of(workload: Workload) -> Iterator[Resource]:
-    """The kinds of object in which Guard looks for this workload's rules."""
-    if not workload.reachable:
-        yield _first_choice(workload, None)[0]
-    for reachable in workload.reachable:
-        yield _first_choice(workload, reachable)[0]
+def source_of(revision: Revision) -> Resource:
+    """The kind of object in which Guard looks for this Revision's rules."""
+    use_crd = [as_guard_reads(GUARD_USE_CRD, value) for value in _values(revision, GUARD_USE_CRD)]
+    return CONFIG_MAPS if "false" in use_crd else GUARDIANS
 
 
-def _first_choice(workload: Workload, reachable: Reachable | None) -> tuple[Resource, str]:
-    """The kind and the name of the object that Guard looks for first."""
-    if reachable and isinstance(reachable.revision, Revision):
-        annotations, name = reachable.revision.template.values, reachable.revision.guardian_name
-    else:
-        annotations, name = workload.stored.values, workload.name
-    use_crd = normalize(annotations).get(GUARD_USE_CRD, {}).values()
-    uses_config_map = any(as_guard_reads(GUARD_USE_CRD, value) == "false" for value in use_crd)
-    return CONFIG_MAPS if uses_config_map else GUARDIANS, name
+def _values(revision: Revision, option: str) -> Iterable[str]:
+    """An option has several values if it is spelt in several ways, and Guard may take any."""
+    return normalize(revision.template.values).get(option, {}).values()
+
+
+def _longest_wait_for_sync(revision: Revision) -> timedelta:
+    """How long a pod of this Revision may go without fetching its Guardian."""
+    # Guard ignores a sign, and takes its default in place of a value that it cannot parse.
+    texts = [qpoptions.as_read(value).lstrip("+-") for value in _values(revision, _SYNC_INTERVAL)]
+    intervals = [durations.seconds(text) or _DEFAULT_SYNC_SECONDS for text in texts]
+    return timedelta(seconds=int(max(intervals, default=_DEFAULT_SYNC_SECONDS)) + _SYNC_GAP_SECONDS)
+
+
+def _last_change(obj: Object) -> datetime:
+    """When anyone but guard-service last changed the rules or switches, by the API server's clock.
+
+    guard-service stores what it has learned every few minutes, and changes no switch in doing so.
+    If its writes counted, a Revision that syncs less often than that would never be said to block.
+    """
+    times = [obj["metadata"]["creationTimestamp"]]
+    for entry in items(obj, "metadata", "managedFields"):
+        has_rules = any(get(entry, "fieldsV1", part) is not None for part in ("f:spec", "f:data"))
+        if has_rules and entry.get("manager") != GUARD_SERVICE:
+            times.append(entry.get("time"))
+    return max(filter(None, map(parse_time, times)))
 
 
 def _parse_spec(text: str) -> Object | None:

@@ -3,7 +3,8 @@
 import argparse
 import contextlib
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 from guard_defaults.cli import output
 from guard_defaults.cli.operator_lease import find_operator_problem
 from guard_defaults.cli.report.formats import Provenance
-from guard_defaults.cli.report.guardians import Guardians, sources_of
+from guard_defaults.cli.report.guardians import Guardians, source_of
 from guard_defaults.cli.report.rows import RowInputs
 from guard_defaults.cli.scope import (
     assessor_for,
@@ -23,13 +24,14 @@ from guard_defaults.cli.scope import (
 )
 from guard_defaults.cluster import installation, listers
 from guard_defaults.cluster.listers import Scope
-from guard_defaults.cluster.resources import REVISIONS
 from guard_defaults.cluster.workload_lister import WorkloadLister
 from guard_defaults.connection.client import Cluster
 from guard_defaults.connection.resource import Resource
 from guard_defaults.coverage.index import Workload
 from guard_defaults.coverage.protection import ProtectionInputs
 from guard_defaults.coverage.readiness import ClusterReadiness
+from guard_defaults.coverage.transforms import Revision
+from guard_defaults.policy.policies import PolicySet
 from guard_defaults.policy.validated import ValidatedPolicy
 
 
@@ -63,16 +65,21 @@ async def read(
         policy_objects = []
 
     policies = listers.validate_policies(policy_objects)
-    assessor, assessor_before_proposal = await assessor_for(cluster, scope, policies), None
+    assessor, before_proposal = await assessor_for(cluster, scope, policies), None
     if proposal:
-        assessor_before_proposal = assessor
+        before_proposal = assessor
         assessor = await with_policies(cluster, assessor, {**policies, **proposal})
     warn_of_policies_not_in_force(assessor)
+    expired = expired_exemptions({**policies, **proposal}.values(), cluster.now())
 
+    policy_sets = [each.policies for each in (assessor, before_proposal) if each]
     with _progress() as on_read:
-        lister = WorkloadLister(cluster, scope, on_read)
+        lister = WorkloadLister(cluster, scope, on_read, [*policy_sets, expired])
         await lister.read()
         guardians = await _read_guardians(lister)
+    assessor = replace(assessor, tokenless=lister.tokenless_accounts)
+    if before_proposal:
+        before_proposal = replace(before_proposal, tokenless=lister.tokenless_accounts)
 
     knative = await installation.read_objects(cluster, arguments.knative_namespace)
     protection_inputs = ProtectionInputs.of(
@@ -81,17 +88,20 @@ async def read(
         lister.tokenless_accounts,
         {resource.kind for resource in lister.forbidden},
     )
-    revision_pods = None if REVISIONS in lister.forbidden else lister.revision_pods
     cluster_uid = await listers.cluster_uid(cluster)
     return Snapshot(
         scope,
         lister.workloads(),
-        RowInputs(assessor, assessor_before_proposal, protection_inputs, guardians, revision_pods),
+        RowInputs(assessor, before_proposal, expired, protection_inputs, guardians, cluster.now()),
         lister.forbidden,
         Provenance(generated_at, cluster.context, cluster.server, cluster_uid),
         await find_operator_problem(cluster, policy_objects),
         proposal.keys(),
     )
+
+
+def expired_exemptions(policies: Iterable[ValidatedPolicy], now: datetime) -> PolicySet:
+    return PolicySet(each.policy for each in policies if each.policy and each.has_expired(now))
 
 
 async def _read_guardians(lister: WorkloadLister) -> Guardians:
@@ -100,7 +110,8 @@ async def _read_guardians(lister: WorkloadLister) -> Guardians:
     A cluster has many ConfigMaps, so each of the two kinds is listed only if some workload uses it.
     """
     guardians = Guardians(lister.forbidden, lister.not_served)
-    for source in {source for workload in lister.workloads() for source in sources_of(workload)}:
+    revisions = (each.revision for workload in lister.workloads() for each in workload.reachable)
+    for source in {source_of(each) for each in revisions if isinstance(each, Revision)}:
         async for obj in lister.list_objects(source):
             guardians.add(source, obj)
     return guardians

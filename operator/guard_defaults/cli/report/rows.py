@@ -1,86 +1,99 @@
-"""All that `report` knows of one workload, and the fields that JSON and YAML give for it.
+"""The facts about one workload: how it complies, and what Guard does on each of its Revisions."""
 
-Guard is Knative's Security-Guard, and a Guardian holds its rules. A Revision is reachable if it has
-a share of the traffic or a tag. The proposal is the policies of `--policies`, taken as applied. A
-trial is what an Audit policy would do if its mode were Enforce.
-"""
-
-from collections.abc import Iterator, Mapping
-from datetime import UTC
+from collections.abc import Iterable
+from datetime import datetime
 from typing import Literal, NamedTuple, Self, get_args
 
-from guard_defaults.api.names import Object
-from guard_defaults.api.text import at_most
-from guard_defaults.cli import describing
-from guard_defaults.cli.report.guardians import Guardian, GuardianAction, Guardians
+from guard_defaults.api.qpoptions import GUARD_ACTIVATE
+from guard_defaults.cli.report.guardians import NO_GUARDIAN, UNKNOWN_GUARDIAN, Guardian, Guardians
 from guard_defaults.coverage.assessment import Assessment, Assessor
-from guard_defaults.coverage.compliance import overridden_by_user
-from guard_defaults.coverage.drift import differences
+from guard_defaults.coverage.compliance import RevisionCompliance
 from guard_defaults.coverage.index import Reachable, Workload
 from guard_defaults.coverage.protection import (
     Protection,
     ProtectionInputs,
+    escapes_enforce,
     exception_for,
     protection,
 )
-from guard_defaults.knative import PodTemplate
+from guard_defaults.coverage.transforms import Revision
+from guard_defaults.policy.policies import Policy, PolicySet
 
 GuardStatus = Literal[
-    "blocks",
-    "alerts only",
-    "has no rules",
-    "guarded",
-    "partly guarded",
     "unguarded",
-    "no traffic",
+    "partly guarded",
     "unknown",
+    "no traffic",
+    "has no rules",
+    "alerts only",
+    "guarded",
+    "will block",
+    "blocks",
 ]
-"""What Guard does for a workload, in the words of the table. `guarded` is all that can be said
+"""What Guard does, in the words of the table, the weakest first. `guarded` is all that can be said
 where Guard runs and the user may not read its Guardian."""
 
-_STATUS_BY_ACTION: dict[GuardianAction, GuardStatus] = {
-    "block": "blocks",
-    "alert": "alerts only",
-    "none": "has no rules",
-    "unknown": "guarded",
-}
 _STATUS_BY_LEVEL: dict[str, GuardStatus] = {
-    "partly": "partly guarded",
     "unguarded": "unguarded",
-    "idle": "no traffic",
+    "partly": "partly guarded",
     "unknown": "unknown",
+    "idle": "no traffic",
 }
-_WEAKEST_FIRST = get_args(GuardianAction)
+_STATUS_BY_ACTION: dict[str, GuardStatus] = {
+    "none": "has no rules",
+    "alert": "alerts only",
+    "unknown": "guarded",
+    "block": "blocks",
+}
 
 
 class RowInputs(NamedTuple):
     """What is needed to make a Row of any workload."""
 
     assessor: Assessor
-    """Judges by the cluster's policies, with those of `--policies` applied on top."""
+    """Judges by the cluster's policies, with the proposal applied on top."""
     assessor_before_proposal: Assessor | None
-    """With `--policies`, judges by the cluster's policies alone."""
+    """With a proposal, judges by the cluster's policies alone."""
+    expired_exemptions: PolicySet
     protection: ProtectionInputs
     guardians: Guardians
-    revision_pods: Mapping[str, PodTemplate] | None
-    """Of each reachable Revision, by namespace/name. None if the user may not list Revisions."""
+    now: datetime
+    """The API server's time."""
 
 
 class ServingRevision(NamedTuple):
-    """A Revision that gets a share of a workload's traffic, or has a tag."""
+    """A reachable Revision, judged as if it had all its workload's traffic."""
 
     reachable: Reachable
+    compliance: RevisionCompliance | None
+    """None if the Revision is gone or unreadable."""
+    protection: Protection
     guardian: Guardian
-    differing_keys: list[str] | None
-    """The keys in which it is not what the policies ask for. None if it is gone or unreadable."""
 
-    def as_data(self) -> Object:
-        return {
-            "name": self.reachable.name,
-            "percent": self.reachable.percent,
-            "hasValues": None if self.differing_keys is None else not self.differing_keys,
-            "differingKeys": self.differing_keys or [],
-        }
+    @classmethod
+    def of(
+        cls, reachable: Reachable, workload: Workload, assessment: Assessment, inputs: RowInputs
+    ) -> Self:
+        alone = protection(workload._replace(reachable=[reachable]), assessment, inputs.protection)
+        # A Guardian does nothing for a Revision on which Guard does not run.
+        guardian = NO_GUARDIAN if alone.has_gap else UNKNOWN_GUARDIAN
+        if alone.level == "guarded" and isinstance(reachable.revision, Revision):
+            guardian = inputs.guardians.of(workload.namespace, reachable.revision, inputs.now)
+        return cls(reachable, assessment.compliance.of_revision(reachable.name), alone, guardian)
+
+    @property
+    def guard_status(self) -> GuardStatus:
+        if self.guardian.blocks_from:
+            return "will block"
+        return _STATUS_BY_LEVEL.get(self.protection.level, _STATUS_BY_ACTION[self.guardian.action])
+
+    @property
+    def differing_keys(self) -> list[str] | None:
+        """The keys in which it is not what the policies ask for. None if that cannot be told."""
+        if self.compliance is None:
+            return None
+        changed = {change.key for change in self.compliance.changes}
+        return sorted(changed | {violation.key for violation in self.compliance.violations})
 
 
 class Row(NamedTuple):
@@ -90,32 +103,22 @@ class Row(NamedTuple):
     workload: Workload
     assessment: Assessment
     assessment_before_proposal: Assessment | None
-    """With `--policies`, how it stands without them."""
     protection: Protection
     revisions: list[ServingRevision]
-    guardian: Guardian
-    """That of the Revision with the most traffic, or without traffic that of the next Revision."""
+    escapes_enforce: bool
+    """Whether a request can reach it without what an Enforce policy asks for."""
 
     @classmethod
     def of(cls, workload: Workload, inputs: RowInputs) -> Self:
-        assessment = inputs.assessor.assess(workload)
-        revisions = []
-        for reachable in workload.reachable:
-            pod = (inputs.revision_pods or {}).get(f"{workload.namespace}/{reachable.name}")
-            differing_keys = differences(assessment, pod) if pod else None
-            guardian = inputs.guardians.of(workload, reachable)
-            revisions.append(ServingRevision(reachable, guardian, differing_keys))
-        busiest = max(revisions, key=lambda revision: revision.reachable.percent, default=None)
+        assessment, before = inputs.assessor.assess(workload), inputs.assessor_before_proposal
         return cls(
             inputs,
             workload,
             assessment,
-            inputs.assessor_before_proposal.assess(workload)
-            if inputs.assessor_before_proposal
-            else None,
+            before.assess(workload) if before else None,
             protection(workload, assessment, inputs.protection),
-            revisions,
-            busiest.guardian if busiest else inputs.guardians.of(workload, None),
+            [ServingRevision.of(each, workload, assessment, inputs) for each in workload.reachable],
+            escapes_enforce(workload, assessment, inputs.protection),
         )
 
     @property
@@ -130,32 +133,40 @@ class Row(NamedTuple):
 
     @property
     def state(self) -> str | None:
-        """How its template compares with the policies. None if it has no readable template."""
+        """How it compares with the policies. None if it has no readable template."""
         return self.assessment.compliance.state if self.workload.has_template else None
 
     @property
     def state_before_proposal(self) -> str | None:
-        """Its `state` under the cluster's own policies."""
         assessment = self.assessment_before_proposal or self.assessment
         return assessment.compliance.state if self.workload.has_template else None
 
     @property
-    def guardians(self) -> list[Guardian]:
-        """That of each reachable Revision, or without traffic that of the next Revision."""
-        return [revision.guardian for revision in self.revisions] or [self.guardian]
-
-    @property
-    def weakest_guardian(self) -> Guardian:
-        return min(self.guardians, key=lambda guardian: _WEAKEST_FIRST.index(guardian.action))
-
-    @property
     def guard_status(self) -> GuardStatus:
-        return _guard_status(self.protection, self.weakest_guardian)
+        """Where Guard runs on every reachable Revision, the weakest Guardian counts."""
+        statuses = (revision.guard_status for revision in self.revisions)
+        by_level = _STATUS_BY_LEVEL.get(self.protection.level)
+        return by_level or min(statuses, key=get_args(GuardStatus).index)
 
     @property
-    def is_blocking(self) -> bool:
-        """Whether it is guarded, and the Guardian of every reachable Revision blocks."""
-        return self.guard_status == "blocks"
+    def guardian(self) -> Guardian:
+        """That of the Revision with the most traffic."""
+        if not self.revisions:
+            return UNKNOWN_GUARDIAN if self.protection.level == "unknown" else NO_GUARDIAN
+        return max(self.revisions, key=lambda revision: revision.reachable.percent).guardian
+
+    @property
+    def blocks_from(self) -> datetime | None:
+        """While it only `will block`: when the last of its pods will have fetched the Guardian."""
+        times = filter(None, (revision.guardian.blocks_from for revision in self.revisions))
+        return max(times) if self.guard_status == "will block" else None
+
+    @property
+    def guard_policy(self) -> Policy | None:
+        """The policy that switches Guard on for it, in the mode in which it acts here."""
+        resolution = self.assessment.resolution
+        audits = (policy for policy in resolution.audits if GUARD_ACTIVATE in policy.activations)
+        return resolution.activations.get(GUARD_ACTIVATE) or next(audits, None)
 
     @property
     def is_exception(self) -> bool:
@@ -163,8 +174,19 @@ class Row(NamedTuple):
         return exception_for(self.assessment) is not None
 
     @property
+    def expired_exemption(self) -> Policy | None:
+        """An exemption that has ended, if the workload still does what that allowed."""
+        takes_liberty = self.state == "violating" or self.escapes_enforce or self.protection.has_gap
+        if self.is_exception or not takes_liberty:
+            return None
+        workload = self.workload
+        labels = self.inputs.assessor.labels(workload.namespace)
+        ended = self.inputs.expired_exemptions.resolve(labels, workload.labels, workload.known_as)
+        return ended.exemption
+
+    @property
     def is_affected_by_proposal(self) -> bool:
-        """Whether the policies of `--policies` change the outcome of its next deploy."""
+        """Whether the proposal changes the outcome of its next deploy."""
         if not (self.assessment_before_proposal and self.workload.has_template):
             return False
         before = self.assessment_before_proposal.compliance.decision
@@ -174,140 +196,23 @@ class Row(NamedTuple):
     @property
     def lagging_revisions(self) -> list[ServingRevision]:
         """The reachable Revisions that lack the policies' values, or are gone."""
-        if self.inputs.revision_pods is None:
+        if not self.inputs.protection.sees_traffic:
             return []
         return [revision for revision in self.revisions if revision.differing_keys != []]
 
-    @property
-    def traffic(self) -> str:
-        """The TRAFFIC column of `-o wide` and of CSV."""
-        if not self.revisions:
-            return "none"
-        if self.inputs.revision_pods is None:
-            return "unknown"
-        if not self.lagging_revisions:
-            return "-" if self.assessment.compliance.state == "unmatched" else "ok"
-        percent = percent_of(self.lagging_revisions)
-        return f"{percent}%-behind" if percent else "tag-behind"
-
-    @property
-    def detail(self) -> str:
-        """The DETAIL column of `-o wide` and of CSV, and the field `detail`."""
-        return "; ".join(self._details())
-
-    def protection_of(self, revision: ServingRevision) -> Protection:
-        """The protection that the workload would have if this Revision had all its traffic."""
-        alone = self.workload._replace(reachable=[revision.reachable])
-        return protection(alone, self.assessment, self.inputs.protection)
-
-    def guard_status_of(self, revision: ServingRevision) -> GuardStatus:
-        return _guard_status(self.protection_of(revision), revision.guardian)
-
     def fails(self, fail_on: str | None, allow_exceptions: bool) -> bool:
         """Whether it makes `report` exit with 1."""
-        if self.state == "violating":
+        if self.state == "violating" or self.escapes_enforce:
             return True
         if not fail_on or self.protection.level == "idle":
             return False
         if allow_exceptions and self.is_exception:
             return False
         if fail_on == "not-blocking":
-            return not self.is_blocking
+            return self.guard_status != "blocks"
         return self.protection.level != "guarded"
 
-    def as_data(self) -> Object:
-        workload, compliance = self.workload, self.assessment.compliance
-        deploys = workload.has_template
-        item: Object = {
-            "namespace": workload.namespace,
-            "name": workload.name,
-            "kind": workload.kind,
-            "state": self.state,
-            "excluded": bool(self.assessment.exclusion),
-            "exemption": self.exemption_as_data(),
-            "policies": compliance.by_policy if deploys else {},
-            "changes": describing.changes_as_data(compliance.changes) if deploys else [],
-            "refusals": compliance.decision.refusals if deploys else [],
-            "revisions": [revision.as_data() for revision in self.revisions],
-            "protection": self.protection.level,
-            "unguardedBecause": list(self.protection.reasons),
-            "guardian": {"name": self.guardian.name, "action": self.guardian.action},
-            "blocking": self.is_blocking,
-            "underEnforce": self._under_enforce() if deploys else {},
-            "detail": self.detail,
-        }
-        if self.assessment_before_proposal:
-            item |= {
-                "presentState": self.state_before_proposal,
-                "affected": self.is_affected_by_proposal,
-            }
-        return item
 
-    def exemption_as_data(self) -> Object | None:
-        exemption = self.assessment.resolution.exemption
-        if exemption is None:
-            return None
-        end = exemption.expires
-        return {
-            "name": exemption.name,
-            "reason": exemption.reason or None,
-            "expires": end.astimezone(UTC).isoformat().replace("+00:00", "Z") if end else None,
-            "keepDefaults": exemption.keep_defaults,
-        }
-
-    def _under_enforce(self) -> dict[str, Object]:
-        return {
-            policy: {
-                "state": trial.state,
-                "changes": describing.changes_as_data(trial.changes),
-                "refusals": at_most(v for v in trial.decision.violations if v.policy == policy),
-            }
-            for policy, trial in self.assessment.compliance.trials.items()
-        }
-
-    def _details(self) -> Iterator[str]:
-        workload, assessment = self.workload, self.assessment
-        if assessment.exclusion:
-            yield assessment.exclusion
-        if not workload.has_template:
-            yield workload.problem or "a Route reaches it, and it has no Service or Configuration"
-            return
-        compliance, decision = assessment.compliance, assessment.compliance.decision
-        yield from at_most(decision.errors)
-        yield from at_most(f"{v.policy} enforces {v.detail}" for v in decision.violations)
-        if compliance.state == "outdated":
-            yield describing.changes_in_short(compliance.changes)
-            reused = workload.reused_template
-            if reused and workload.stored.as_run_by(reused) != workload.stored:
-                yield "its template names an earlier Revision, which Knative reuses as it is"
-        if compliance.state == "overridden":
-            keys = overridden_by_user(assessment.resolution, decision)
-            yield f"its own {', '.join(map(describing.short_key, keys))}"
-        if assessment.resolution.exemption:
-            yield f"exempt by {assessment.resolution.exemption.name}"
-        for policy, trial in compliance.trials.items():
-            broken = {v.key for v in trial.decision.violations if v.policy == policy}
-            keys = at_most(sorted(map(describing.short_key, broken)))
-            cause = f", for {', '.join(keys)}" if keys else ""
-            yield f"{trial.state} under {policy} (Audit){cause}"
-        # If the template itself lacks the values, it goes without saying that its Revisions do.
-        if compliance.state not in ("outdated", "violating"):
-            yield from at_most(map(_describe_lag, self.lagging_revisions))
-
-
-def percent_of(revisions: list[ServingRevision]) -> int:
+def percent_of(revisions: Iterable[ServingRevision]) -> int:
     """Their share of the traffic. Each Route has 100% to give, so the sum is capped."""
     return min(sum(revision.reachable.percent for revision in revisions), 100)
-
-
-def _guard_status(verdict: Protection, guardian: Guardian) -> GuardStatus:
-    if verdict.level == "guarded":
-        return _STATUS_BY_ACTION[guardian.action]
-    return _STATUS_BY_LEVEL[verdict.level]
-
-
-def _describe_lag(revision: ServingRevision) -> str:
-    if revision.differing_keys is None:
-        return f"{revision.reachable.name} is gone or unreadable"
-    keys = at_most(map(describing.short_key, revision.differing_keys))
-    return f"{revision.reachable.name} differs in {', '.join(keys)}"

@@ -1,17 +1,15 @@
-"""The counts over all workloads in the scope, as data and in words.
-
-The proposal is the policies of `--policies`. A trial is what an Audit policy would do if its mode
-were Enforce.
-"""
+"""The counts over all workloads in the scope, as data and in words."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from guard_defaults.api.names import Object
-from guard_defaults.cli.output import counted, counts_in_words
+from guard_defaults.cli.output import counted, listing
 from guard_defaults.cli.report.rows import GuardStatus, Row
 from guard_defaults.coverage.protection import LEVELS
 from guard_defaults.flags.report import STATES
+
+_MOST_NAMESPACES = 10
 
 
 class Summary:
@@ -22,6 +20,7 @@ class Summary:
         self._levels: Counter[str] = Counter()
         self._statuses: Counter[GuardStatus] = Counter()
         self._states_under_enforce: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._namespaces: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._lagging = 0
         self._affected_by_proposal = 0
 
@@ -37,6 +36,9 @@ class Summary:
         self._states[row.state] += 1
         self._levels[row.protection.level] += 1
         self._statuses[row.guard_status] += 1
+        of_namespace = self._namespaces[row.workload.namespace]
+        of_namespace["workloads"] += 1
+        of_namespace["unguarded"] += row.protection.has_gap
         self._lagging += bool(row.lagging_revisions)
         self._affected_by_proposal += row.is_affected_by_proposal
         if row.workload.has_template:
@@ -51,23 +53,32 @@ class Summary:
             "unguarded": self.unguarded,
             "blocking": self._statuses["blocks"],
             "protection": {level: self._levels[level] for level in LEVELS},
+            "namespaces": {name: dict(counts) for name, counts in self._namespaces.items()},
             "underEnforce": {
                 policy: {state: counts[state] for state in STATES if state != "unmatched"}
                 for policy, counts in sorted(self._states_under_enforce.items())
             },
         }
 
-    def lines(self, has_proposal: bool, with_states: bool) -> Iterator[str]:
+    def lines(self, has_proposal: bool) -> Iterator[str]:
         yield self._headline()
-        if with_states:
-            states = {state: self._states[state] for state in STATES}
-            yield f"States: {counts_in_words(states | {'other': self._states[None]})}."
+        if len(self._namespaces) > 1 and self.unguarded:
+            yield f"Unguarded by namespace: {self._worst_namespaces()}."
         for policy, counts in sorted(self._states_under_enforce.items()):
             outcome = f"would change {counts['outdated']} and refuse {counts['violating']}"
             yield f"Under Enforce, policy {policy} (Audit) {outcome} at their next deploy."
         if has_proposal:
             workloads = counted(self._affected_by_proposal, "workload")
             yield f"The proposal changes the next deploy of {workloads}."
+
+    def _worst_namespaces(self) -> str:
+        worst_first = sorted(self._namespaces.items(), key=lambda item: -item[1]["unguarded"])
+        figures = [
+            f"{name} {counts['unguarded']} of {counts['workloads']}"
+            for name, counts in worst_first
+            if counts["unguarded"]
+        ]
+        return listing(figures[:_MOST_NAMESPACES], len(figures))
 
     def _headline(self) -> str:
         """The first three counts are always given. With the others they add up to the total."""
@@ -78,6 +89,7 @@ class Summary:
             counted(self.unguarded, "is unguarded", "are unguarded"),
         ]
         others = [
+            (statuses["will block"], "will block", "will block"),
             (statuses["has no rules"], "has no rules", "have no rules"),
             (statuses["guarded"], "has unreadable rules", "have unreadable rules"),
             (statuses["no traffic"], "has no traffic", "have no traffic"),
