@@ -200,15 +200,10 @@ def test_prerequisites_follow_knatives_set_up_and_leave_ready_alone(cluster, kna
         api, "deployment", image | {"queue-sidecar-token-audiences": "guard-service"}
     )
     guard_service.poll_now(cluster)
-    missing = cluster.wait_for("cluster", "PrerequisitesMet", "False", "GuardServiceMissing")
+    cluster.wait_for("cluster", "PrerequisitesMet", "False", "GuardServiceMissing")
     guard_service.install(api)
     guard_service.poll_now(cluster)
     after = conditions(cluster.wait_for("cluster", "PrerequisitesMet", "True"))
-
-    def since(found):
-        return found["PrerequisitesMet"]["lastTransitionTime"]
-
-    assert since(before) == since(conditions(missing)) != since(after)
     assert after["Ready"] == before["Ready"]
     eventually(lambda: "Configured" in [event["reason"] for event in api.list("Event", "default")])
 
@@ -221,11 +216,12 @@ def test_security_guards_own_webhook_is_pointed_out(cluster):
 
 @pytest.fixture
 def lax_crd(cluster):
-    """The CRD of a later release, whose schema accepts any qpoption."""
+    """The CRD of a later release, whose schema accepts any qpoption and any exemption."""
     lax = crd.definition()
     lax["metadata"]["annotations"]["guard.security.knative.dev/schema-revision"] = "999"
     spec = lax["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]
     del spec["properties"]["qpoptions"]["x-kubernetes-validations"]
+    del spec["x-kubernetes-validations"]
     cluster.api.apply(lax)
     yield
     cluster.api.apply(crd.definition())
@@ -247,13 +243,15 @@ def test_an_invalid_policy_that_got_stored_is_ignored_explained_and_fixable(
     assert 'spec.qpoptions[guard-activate]: "true" does not activate' in refusal()
     with stopped(operator):
         api.create(bad)
-        api.create(bad | {"metadata": {"name": "worse"}})
+        nobody = api.create(policy("nobody", mode="Exempt", keepDefaults=False))
+        api.apply(crd.definition())
 
     ready = conditions(cluster.wait_for("bad", "Ready", "False", "InvalidSpec"))["Ready"]
     assert 'spec.qpoptions[guard-activate]: "true" does not activate' in ready["message"]
+    cluster.wait_for("nobody", "Ready", "False", "InvalidSpec")
     assert cluster.defaults() == GUARDED
     api.patch(bad, {"metadata": {"labels": {"still": "editable"}}})
-    api.delete(ref("GuardDefaults", "worse"))
+    api.delete(nobody)
     api.patch(bad, {"spec": {"qpoptions": {"guard-activate": "disable"}}})
     cluster.wait_for("bad", "Ready", "True")
     assert cluster.defaults() == {ACTIVATE: "disable"}

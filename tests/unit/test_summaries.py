@@ -68,7 +68,7 @@ def test_annotations_that_are_not_kept_count_to_the_byte_towards_the_limit(over,
     room = MAX_ANNOTATION_BYTES - size_of(ours | {"unread": "é"})
     stored = service(annotations={"unread": "é" + "x" * (room + over)})
     (workload,) = workloads_of(index_of([stored], POLICIES))
-    assert Assessor(POLICIES, {}).assess(workload).compliance.state == state
+    assert Assessor(POLICIES, {}).assess(workload).compliance[:2] == (state, {"a": state})
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,9 @@ def _state_under(
     """`outcomes` holds the annotations of the template and each Revision, once they are changed."""
     if any(violation.policy == policy.name for violation in decision.violations):
         return "violating"
+    # No one policy causes a refusal for a team's own mistake, or for the size of the annotations.
+    if decision.errors and policy.writes:
+        return "violating"
     # A withdrawal shows under every policy that selects the workload, because the policy that
     # causes it, such as an exemption, is not the source of the value.
     if any(change.after is None or policy.name in change.sources for change in changes):
