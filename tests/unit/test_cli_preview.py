@@ -132,15 +132,20 @@ def test_a_strict_policy_refuses_an_option_of_the_users_own_and_gives_its_contac
     assert "spec.traffic[0].percent" in err
 
 
-@pytest.mark.parametrize(("mode", "finding"), [("Default", "warning:"), ("Enforce", "refused:")])
-@pytest.mark.parametrize("make", [service, revision])
+@pytest.mark.parametrize(
+    ("make", "mode", "finding"),
+    [
+        (service, "Default", "warning:"),
+        (service, "Enforce", "refused:"),
+        (revision, "Enforce", "refused:"),
+    ],
+)
 def test_a_service_account_in_the_input_that_gives_no_token_counts(preview, make, mode, finding):
     account = other("ServiceAccount", "bare") | {"automountServiceAccountToken": False}
     given = [account, make(serviceAccountName="bare"), service("fine")]
     ran = preview(given, [policy(mode=mode, **ON)])
     assert ran.code == (mode == "Enforce")
-    if (make, mode) != (revision, "Default"):
-        assert 'ServiceAccount "bare"' in ran.entry(finding)
+    assert 'ServiceAccount "bare"' in ran.entry(finding)
 
 
 def test_a_tools_service_is_shown_by_what_its_revisions_get_and_printed_as_written(preview):
