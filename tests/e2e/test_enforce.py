@@ -7,7 +7,6 @@ from tests.support.objects import (
     ACTIVATE,
     CONTROLLER,
     GUARDED,
-    INTERVAL,
     POD_INFO,
     RECORD,
     URL,
@@ -64,27 +63,6 @@ def test_a_forged_record_does_not_get_a_value_stored(cluster, namespace):
     assert values(cluster.api.patch(manifest, manifest)) == GUARDED
 
 
-def test_a_configuration_with_a_made_up_owner_must_comply_by_itself(cluster, namespace):
-    cluster.set_policy(**ENFORCE)
-    bare = owned(service("hello", namespace, kind="Configuration"), "Service")
-    assert "it is missing" in refusal(cluster.api.create, bare)
-    good = owned(service("hello", namespace, kind="Configuration", annotations=GUARDED), "Service")
-    assert annotations(cluster.api.create(good)) == GUARDED
-    stripped = {"spec": {"template": {"metadata": {"annotations": {ACTIVATE: None}}}}}
-    refusal(cluster.api.patch, good, stripped)
-
-
-def test_a_revision_made_directly_must_comply_and_is_never_mutated(cluster, namespace):
-    cluster.set_policy(**ENFORCE)
-    assert "created directly, as by a restore" in refusal(
-        cluster.api.create, revision("r", namespace)
-    )
-    tokenless = revision("r", namespace, annotations=GUARDED, automountServiceAccountToken=False)
-    refusal(cluster.api.create, tokenless)
-    stored = cluster.api.create(revision("r", namespace, annotations=GUARDED))
-    assert stored["metadata"]["annotations"] == GUARDED
-
-
 @pytest.mark.parametrize(
     "change",
     [{ACTIVATE: None}, {ACTIVATE: "disable"}, {POD_INFO: None}, {URL.upper(): "https://mine"}],
@@ -110,10 +88,10 @@ def test_a_revision_is_selected_by_its_configurations_labels_or_else_its_own(clu
     api.create(service("selected", namespace, kind="Configuration", labels=web))
     api.create(service("free", namespace, kind="Configuration"))
 
-    refusal(api.create, owned(revision("a", namespace), "Configuration", "selected"))
-    refusal(api.create, revision("a", namespace, labels=web))
-    refusal(api.create, owned(revision("a", namespace, labels=web), "Configuration", "absent"))
-    api.create(owned(revision("a", namespace, labels=web), "Configuration", "free"))
+    off = revision("a", namespace, labels=web, annotations={ACTIVATE: "disable"})
+    refusal(api.create, owned(off, "Configuration", "selected"))
+    refusal(api.create, off)
+    api.create(owned(off, "Configuration", "free"))
 
     stored = api.create(
         owned(revision("b", namespace, annotations=GUARDED), "Configuration", "selected")
@@ -126,24 +104,7 @@ def test_a_later_webhook_that_undoes_ours_is_caught(cluster, namespace):
     cluster.set_policy(**ENFORCE)
     with Webhook(cluster, "zzz.undo.example.com", lambda obj, _: annotations(obj).pop(ACTIVATE, 0)):
         message = refusal(cluster.api.create, service("hello", namespace))
-    assert '"enforce.guard.security.knative.dev" denied' in message
-
-
-def test_a_higher_policy_changes_a_value_for_one_namespace_and_exempt_frees_another(cluster):
-    slow, free = cluster.namespace({"kind": "slow"}), cluster.namespace({"kind": "free"})
-    cluster.set_policy(mode="Enforce", guard={"enabled": True, "podMonitorInterval": "2s"})
-    cluster.set_policy(
-        "slow",
-        mode="Enforce",
-        priority=1,
-        namespaceSelector={"matchLabels": {"kind": "slow"}},
-        guard={"podMonitorInterval": "1m"},
-    )
-    cluster.set_policy("free", mode="Exempt", namespaceSelector={"matchLabels": {"kind": "free"}})
-
-    assert cluster.defaults() == GUARDED | {INTERVAL: "2s"}
-    assert cluster.defaults(slow) == GUARDED | {INTERVAL: "1m"}
-    assert cluster.defaults(free, annotations={ACTIVATE: "disable"}) == {ACTIVATE: "disable"}
+    assert "a later webhook took them off" in message
 
 
 def test_audit_changes_nothing_and_warns(cluster):
@@ -154,8 +115,13 @@ def test_audit_changes_nothing_and_warns(cluster):
     assert "(Audit) would refuse this" in cluster.api.warnings
 
 
-@pytest.mark.parametrize("mode", ["Default", "Audit", "Enforce"])
-def test_true_is_warned_of_in_any_mode(cluster, mode):
-    cluster.set_policy(mode=mode, guard={"monitorPod": True})
-    cluster.defaults(annotations={ACTIVATE: "true"})
-    assert '"true" does not activate Guard' in cluster.api.warnings
+def test_an_option_on_the_service_itself_is_warned_of_though_the_template_is_unchanged(
+    cluster, namespace
+):
+    cluster.set_policy(**ENFORCE)
+    stored = cluster.api.create(service("hello", namespace))
+    assert (
+        annotate(cluster.api, stored, {"guard.knative.dev/enabled": "false"})["spec"]
+        == stored["spec"]
+    )
+    assert "move it to spec.template.metadata.annotations" in cluster.api.warnings

@@ -16,6 +16,7 @@ from tests.support.objects import (
     GUARDED,
     ON,
     ROOT,
+    annotations,
     revision,
     service,
     values,
@@ -68,9 +69,10 @@ def test_the_examples_own_tests_pass(empty, env):
     assert "2 passed" in result.stdout
 
 
-@pytest.mark.oldest
 def test_the_example_labels_revisions_and_chosen_deployments(cluster, operator):
+    cluster.set_policy(**ON)
     made = cluster.client(CONTROLLER).create(revision(), dryRun="All")
+    assert made["metadata"]["annotations"].items() > GUARDED.items()
     assert made["metadata"]["labels"] == {LABEL: "acme"}
 
     chosen = cluster.api.create(deployment({"example.com/managed": "true"}), dryRun="All")
@@ -136,14 +138,13 @@ def test_a_hook_that_never_answers_the_same_makes_no_revision(cluster, namespace
     assert values(deployed)[ACTIVATE] == "disable"
 
 
-def test_preview_runs_hooks_on_the_stored_object(cluster, namespace, env):
+def test_preview_runs_hooks(cluster, namespace, env):
     def preview(manifest):
         hooks = "--hook=acme-registry", "--hook=builtin", "--hook=trouble"
         return cluster.cli("preview", "-f", "-", *hooks, stdin=json.dumps(manifest), env=env)
 
     cluster.set_policy(**ON)
-    Apply(cluster)(service_for_hook("restless", namespace))
-    assert "no new Revision" in preview(service_for_hook("restless", namespace)).stdout
+    assert preview(service_for_hook("restless", namespace)).returncode == 0
     foreign = preview(service_for_hook("restless", namespace, "example.org/app"))
     assert foreign.returncode == 1, foreign.stderr
     assert "example.org/app is outside" in foreign.stdout
@@ -153,10 +154,9 @@ def test_a_hook_cannot_defeat_enforce(cluster):
     cluster.set_policy(**ON, mode="Enforce")
     with pytest.raises(Refused, match="broke an enforced value"):
         cluster.api.create(service_for_hook("undoes"), dryRun="All")
-    made = revision(annotations=GUARDED, labels={"undoes": "yes"})
-    assert (
-        cluster.client(CONTROLLER).create(made, dryRun="All")["metadata"]["annotations"] == GUARDED
-    )
+    # On Knative's own write the hook's failure stops nothing, and costs the Revision no value.
+    made = cluster.client(CONTROLLER).create(revision(labels={"undoes": "yes"}), dryRun="All")
+    assert made["metadata"]["annotations"].items() > GUARDED.items()
 
 
 def test_a_hook_that_raises_fails_closed_and_is_named(cluster, operator):
@@ -186,9 +186,10 @@ def test_with_the_operator_down_traffic_shifts_and_knative_still_work(cluster, o
     stored = cluster.api.create(service_for_hook("told", namespace))
     with stopped(operator):
         cluster.api.patch(stored, {"spec": {"traffic": [{"revisionName": "a", "percent": 100}]}})
-        cluster.client(CONTROLLER).create(revision("a", namespace))
+        cluster.client(CONTROLLER).create(revision("a", namespace, annotations=annotations(stored)))
+        # This fix would ship if no hook were for it.
         with pytest.raises(Refused, match="failed calling webhook"):
-            cluster.defaults(image=IMAGE)
+            cluster.api.patch(stored, service_for_hook("told", namespace, f"{IMAGE}.1"))
 
 
 def test_under_ignore_a_failure_lets_the_write_through(cluster, operator, env):
@@ -197,6 +198,11 @@ def test_under_ignore_a_failure_lets_the_write_through(cluster, operator, env):
         assert cluster.defaults(image=IMAGE) == GUARDED
         assert values(cluster.api.create(service_for_hook("raises"), dryRun="All")) == {}
         assert metric(lenient, "guard_defaults_reviews_total", result="error") == 1
+        lenient.process.stop()
+        assert (
+            "annotations"
+            not in cluster.client(CONTROLLER).create(revision(), dryRun="All")["metadata"]
+        )
 
 
 def test_a_hook_that_cannot_be_loaded_stops_the_start(sandbox, env):

@@ -57,13 +57,8 @@ def test_the_same_file_50_times_changes_nothing_and_shows_no_drift(cluster, name
     assert cluster.api.get(manifest)["spec"] == stored["spec"]
 
 
-@pytest.mark.parametrize(
-    ("writer", "after_the_change"),
-    [(Apply, "2s"), (ServerSideApply, "2s"), (Helm4, "2s"), (Replace, "9s")],
-)
-def test_naming_the_default_pins_it_where_the_tool_leaves_a_mark(
-    cluster, namespace, writer, after_the_change
-):
+@pytest.mark.parametrize("writer", [Apply, ServerSideApply, Helm4, Replace])
+def test_naming_the_default_makes_it_the_users(cluster, namespace, writer):
     default_interval(cluster, "2s")
     write = writer(cluster)
     stored = write(service("hello", namespace))
@@ -72,16 +67,6 @@ def test_naming_the_default_pins_it_where_the_tool_leaves_a_mark(
     )
 
     default_interval(cluster, "9s")
-    deployed = write(service("hello", namespace, annotations={INTERVAL: "2s"}, image="app:2"))
-    assert values(deployed) == {INTERVAL: after_the_change}
-    assert (RECORD in annotations(deployed)) == (after_the_change == "9s")
-
-
-def test_a_value_that_the_user_wrote_first_is_never_withdrawn(cluster, namespace):
-    default_interval(cluster, "2s")
-    write = Replace(cluster)
-    write(service("hello", namespace, annotations={INTERVAL: "2s"}))
-    cluster.delete_policies()
     deployed = write(service("hello", namespace, annotations={INTERVAL: "2s"}, image="app:2"))
     assert annotations(deployed) == {INTERVAL: "2s"}
 

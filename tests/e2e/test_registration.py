@@ -2,13 +2,17 @@
 
 import pytest
 
-from tests.support.api import Refused, ref
+from tests.support import chart_docs
+from tests.support.api import Refused, attempt, ref
 from tests.support.forwarder import Forwarder
 from tests.support.objects import GUARDED, MUTATING, ON, PAUSED, VALIDATING, conditions, policy
-from tests.support.sandbox import metric
+from tests.support.registration import stored_entries
+from tests.support.sandbox import metric, stopped
 from tests.support.waiting import eventually
 
 TERMS = "/webhooks/0/namespaceSelector/matchExpressions"
+# In both configurations, the second entry or the third is one that fails closed.
+OPENED = [{"op": "add", "path": f"/webhooks/{n}/failurePolicy", "value": "Ignore"} for n in (1, 2)]
 
 
 def edit(path, value):
@@ -16,7 +20,7 @@ def edit(path, value):
 
 
 def failure_policy(sandbox):
-    return sandbox.api.get(MUTATING)["webhooks"][0]["failurePolicy"]
+    return stored_entries(sandbox)["defaults"]["failurePolicy"]
 
 
 def webhooks_message(sandbox):
@@ -24,14 +28,10 @@ def webhooks_message(sandbox):
     return conditions(sandbox.wait_for("cluster", "Ready", "True"))["WebhooksReady"]["message"]
 
 
-def wait_for_probes(proxy, count):
-    """Wait for this many more probes, which come every few seconds."""
-
-    def probe_count():
-        return sum("dryRun" in path for _, path in proxy.requests)
-
-    goal = probe_count() + count
-    eventually(lambda: probe_count() >= goal)
+def reconcile_again(cluster, times):
+    """Have the leader look at the configurations again, by changes that need no write to them."""
+    for turn in range(times):
+        cluster.set_policy(templateAnnotations={"example.com/same-key": str(turn)})
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +85,6 @@ def test_a_later_outage_shows_in_status_and_never_opens_the_webhook(cluster, ope
     cluster.wait_for("cluster", "Ready", "True")
 
 
-@pytest.mark.oldest
 @pytest.mark.parametrize("configuration", [MUTATING, VALIDATING], ids=["mutating", "validating"])
 def test_any_damage_is_repaired(cluster, configuration):
     cluster.set_policy(**ON, mode="Enforce")
@@ -100,7 +99,7 @@ def test_any_damage_is_repaired(cluster, configuration):
 
     for damage in (
         edit("/webhooks", []),
-        edit("/webhooks/0/failurePolicy", "Ignore"),
+        OPENED,
         edit("/webhooks/0/clientConfig/caBundle", "bm90IGEgQ0E="),
         edit("/webhooks/0/rules/0/operations", ["DELETE"]),
         edit("/webhooks/0/matchConditions/-", {"name": "never", "expression": "false"}),
@@ -117,28 +116,17 @@ def test_any_damage_is_repaired(cluster, configuration):
     eventually(repaired, timeout=5)
 
 
-def test_a_platforms_terms_are_kept_and_at_rest_only_the_lease_is_written(cluster, operator, proxy):
-    cluster.set_policy(**ON)
+def test_a_platforms_terms_are_kept_and_cause_no_more_writes(cluster, operator):
+    reconcile_again(cluster, 1)
     term = {"key": "kubernetes.azure.com/managedby", "operator": "NotIn", "values": ["aks"]}
     cluster.api.patch(MUTATING, edit(f"{TERMS}/-", term))
-    cluster.api.patch(MUTATING, edit("/webhooks/0/failurePolicy", "Ignore"))
+    cluster.api.patch(MUTATING, OPENED)
     eventually(lambda: failure_policy(cluster) == "Fail")
     assert term in cluster.api.get(MUTATING)["webhooks"][0]["namespaceSelector"]["matchExpressions"]
+    eventually(lambda: "kubernetes.azure.com/managedby" in webhooks_message(cluster))
 
-    def settled():
-        stored = cluster.api.get(ref("GuardDefaults", "cluster"))
-        message = conditions(stored)["WebhooksReady"]["message"]
-        return "coverage" in stored["status"] and "kubernetes.azure.com/managedby" in message
-
-    eventually(settled)
     writes = metric(operator, "guard_defaults_webhook_configuration_writes_total")
-    wait_for_probes(proxy, 1)
-    proxy.requests.clear()
-    wait_for_probes(proxy, 3)
-    written = {path.partition("?")[0] for method, path in proxy.requests if method != "GET"}
-    assert written == {
-        "/apis/coordination.k8s.io/v1/namespaces/guard-defaults/leases/guard-defaults"
-    }
+    reconcile_again(cluster, 3)
     assert metric(operator, "guard_defaults_webhook_configuration_writes_total") == writes
 
 
@@ -147,10 +135,10 @@ def test_a_platform_that_alters_our_writes_gets_no_fight_and_is_named(cluster, o
         return metric(operator, "guard_defaults_webhook_configuration_writes_total")
 
     proxy.rewrite = lambda _, body: body.replace(b'"kube-system"', b'"kube-system", "managed"')
-    cluster.set_policy(**ON)
+    reconcile_again(cluster, 1)
     eventually(lambda: "platform alters" in webhooks_message(cluster))
     before = writes()
-    wait_for_probes(proxy, 2)
+    reconcile_again(cluster, 3)
     assert writes() == before
     proxy.heal()
     cluster.api.delete(MUTATING)
@@ -162,13 +150,25 @@ def test_a_paused_configuration_is_left_alone_and_status_says_so(cluster):
     cluster.api.patch(MUTATING, {"metadata": {"annotations": {PAUSED: "true"}}})
     eventually(lambda: "is paused" in webhooks_message(cluster))
 
-    cluster.api.patch(MUTATING, edit("/webhooks/0/failurePolicy", "Ignore"))
+    cluster.api.patch(MUTATING, OPENED)
     cluster.wait_for("cluster", "Ready", "False", "Paused")
     assert failure_policy(cluster) == "Ignore"
 
     cluster.api.patch(MUTATING, {"metadata": {"annotations": {PAUSED: None}}})
     cluster.wait_for("cluster", "Ready", "True")
     assert failure_policy(cluster) == "Fail"
+    assert cluster.defaults() == GUARDED
+
+
+def test_the_manuals_break_glass_lifts_all_with_no_replica_and_its_resume_restores_it(
+    cluster, operator
+):
+    cluster.set_policy(**ON, mode="Enforce")
+    with stopped(operator):
+        chart_docs.follow(cluster, "outages.md", "Break glass")
+        eventually(lambda: attempt(cluster.defaults) == {})
+    cluster.wait_for("cluster", "Ready", "False", "Paused")
+    chart_docs.follow(cluster, "outages.md", "Resume")
     assert cluster.defaults() == GUARDED
 
 

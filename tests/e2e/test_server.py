@@ -6,11 +6,13 @@ import http.client
 import json
 import socket
 import ssl
+from urllib.parse import urlsplit
 
 import pytest
 
 from tests.support.api import ref
 from tests.support.objects import ACTIVATE, ON, recorded_review, service
+from tests.support.registration import stored_entries
 from tests.support.sandbox import log_of, metric
 
 REVIEW = recorded_review("service-create-pass2")
@@ -73,6 +75,19 @@ def test_a_bad_review_gets_a_400_that_names_the_cause_and_the_next_is_served(con
 def test_a_wrong_path_or_method_is_refused(connect):
     assert post(connect(), REVIEW, path="/")[0] == 404
     assert post(connect(), None, method="GET")[0] == 405
+
+
+@pytest.mark.parametrize(
+    ("entry", "webhook"), [("traffic", "traffic"), ("revision-defaults", "revision")]
+)
+def test_a_webhook_that_reads_revisions_answers_only_at_its_registered_path(
+    cluster, connect, entry, webhook
+):
+    cluster.set_policy(**ON, mode="Enforce")
+    path = urlsplit(stored_entries(cluster)[entry]["clientConfig"]["url"]).path
+    assert post(connect(), REVIEW, path=path)[0] == 200
+    for guess in (f"/{webhook}", f"/{webhook}/", f"/{webhook}/{'0' * 32}", path[:-1]):
+        assert post(connect(), REVIEW, path=guess)[0] == 404
 
 
 def test_a_review_of_8_mib_is_served(connect):

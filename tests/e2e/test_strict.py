@@ -24,7 +24,8 @@ from tests.support.objects import (
 from tests.support.sandbox import metric, running, stopped
 from tests.support.waiting import eventually
 
-STRICT = ON | {"mode": "Enforce", "strict": True, "contact": "sec@example.com"}
+STRICT = ON | {"mode": "Enforce", "contact": "sec@example.com"}
+GENERATION = "serving.knative.dev/configurationGeneration"
 
 
 def traffic(**shares):
@@ -34,22 +35,19 @@ def traffic(**shares):
 
 @pytest.fixture
 def hello(cluster, namespace):
-    """A Service from before the policy, with a third of its traffic on an unguarded Revision."""
+    """A Service from before the policy, whose unguarded Revision gets no traffic."""
     controller = cluster.client(CONTROLLER)
     for name, own in (("old", {}), ("new", GUARDED)):
         made = revision(f"hello-{name}", namespace, annotations=own)
         controller.create(owned(made, "Configuration"))
-    return cluster.api.patch(
-        cluster.api.create(service("hello", namespace)), traffic(old=30, new=70)
-    )
+    return cluster.api.patch(cluster.api.create(service("hello", namespace)), traffic(new=100))
 
 
 @pytest.mark.oldest
-def test_strict_refuses_more_traffic_for_an_unguarded_revision_until_exempted(cluster, hello):
+def test_strict_refuses_traffic_for_an_unguarded_revision_until_exempted(cluster, hello):
     api, namespace = cluster.api, hello["metadata"]["namespace"]
     cluster.set_policy(**STRICT, priority=10)
-    cluster.set_policy("weaker", mode="Enforce", strict=True, guard={"enabled": True})
-    api.patch(hello, traffic(old=20, new=80))
+    cluster.set_policy("weaker", mode="Enforce", guard={"enabled": True})
     route = ref("Route", "side", namespace, "serving.knative.dev/v1") | traffic(old=100)
     for write, *arguments in (
         (api.create, route),
@@ -68,6 +66,39 @@ def test_strict_refuses_more_traffic_for_an_unguarded_revision_until_exempted(cl
     assert values(hotfix) == GUARDED
 
 
+def test_a_canary_from_before_the_policy_can_be_aborted(cluster, hello):
+    cluster.api.patch(hello, traffic(old=90, new=10))
+    cluster.set_policy(**STRICT)
+    assert cluster.api.patch(hello, traffic(old=100))["spec"]["traffic"][0]["percent"] == 100
+
+
+@pytest.mark.oldest
+def test_knatives_own_bookkeeping_is_refused_to_users_even_with_no_replica(
+    cluster, operator, hello
+):
+    api, namespace = cluster.api, hello["metadata"]["namespace"]
+    route = api.create(ref("Route", "side", namespace) | traffic(new=100))
+    old = cluster.client(CONTROLLER).patch(
+        revision("hello-old", namespace), {"metadata": {"labels": {GENERATION: "1"}}}
+    )
+    note = {"metadata": {"annotations": {"networking.internal.knative.dev/rollout": "{}"}}}
+    writes = [(hello, note), (route, note), (old, {"metadata": {"labels": {GENERATION: "3"}}})]
+    cluster.set_policy(**STRICT)
+    for write in writes:
+        with pytest.raises(Refused, match=r"403.*is strict, and refuses"):
+            api.patch(*write)
+    with stopped(operator):
+        for write in writes:
+            with pytest.raises(Refused, match="failed calling webhook"):
+                api.patch(*write)
+        api.patch(hello, traffic(old=100))
+        for write in writes:
+            cluster.client(CONTROLLER).patch(*write)
+
+    for obj, _ in writes:
+        cluster.kubectl("apply", "-f", "-", stdin=json.dumps(api.get(obj)))
+
+
 def test_an_exemption_that_frees_nothing_or_switches_guard_off_is_warned_of(cluster):
     namespace = cluster.namespace({"env": "production"})
     production = {"matchLabels": {"env": "production"}}
@@ -76,7 +107,7 @@ def test_an_exemption_that_frees_nothing_or_switches_guard_off_is_warned_of(clus
 
     cluster.api.apply(policy("elsewhere", mode="Exempt", workloads=["default/cart"]))
     assert cluster.api.warnings == ""
-    exemption = {"mode": "Exempt", "workloads": [f"{namespace}/cart"]}
+    exemption = {"mode": "Exempt", "keepDefaults": False, "workloads": [f"{namespace}/cart"]}
     advice = f"spec.priority to 10: at 0, this exemption does not free {namespace}/cart"
     cluster.api.apply(policy("cart", **exemption))
     assert advice in cluster.api.warnings
@@ -94,20 +125,10 @@ def test_enforced_rules_in_a_config_map_are_warned_of_on_apply(cluster):
     assert "spec.guard.guardianSource: keeps Guard's rules in a ConfigMap" in cluster.api.warnings
 
 
-def test_strict_only_warns_under_audit_and_fails_open(cluster, operator, hello):
+def test_strict_only_warns_under_audit(cluster, hello):
     cluster.set_policy(**STRICT | {"mode": "Audit"})
     cluster.api.patch(hello, traffic(old=50, new=50))
-    assert "(Audit) would refuse more traffic to Revision hello-old" in cluster.api.warnings
-    cluster.set_policy(**STRICT)
-    with stopped(operator):
-        cluster.api.patch(hello, traffic(old=100))
-
-
-def test_a_traffic_shift_outside_a_strict_policys_namespaces_is_no_call(cluster, operator, hello):
-    cluster.set_policy(**STRICT, namespaceSelector={"matchLabels": {"env": "production"}})
-    before = metric(operator, "guard_defaults_reviews_total")
-    cluster.api.patch(hello, traffic(old=100))
-    assert metric(operator, "guard_defaults_reviews_total") == before
+    assert "(Audit) would refuse traffic to Revision hello-old" in cluster.api.warnings
 
 
 def test_an_exemption_frees_one_name_and_ends_by_itself(cluster, operator, namespace):
@@ -115,7 +136,7 @@ def test_an_exemption_frees_one_name_and_ends_by_itself(cluster, operator, names
         return service(name, namespace, annotations={ACTIVATE: "disable"})
 
     cluster.set_policy(**ON, mode="Enforce", workloads=[f"{namespace}/cart", f"{namespace}/copy"])
-    end = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=12)
+    end = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=8)
     expires = f"{end:%Y-%m-%dT%H:%M:%SZ}"
     spec = {"mode": "Exempt", "workloads": [f"{namespace}/cart"], "expires": expires}
     cluster.set_policy("cart", **spec)
@@ -124,7 +145,7 @@ def test_an_exemption_frees_one_name_and_ends_by_itself(cluster, operator, names
         cluster.api.create(opt_out("copy"))
     assert expires in cluster.kubectl("get", "gd", "cart", "-o", "wide")
     name = "guard_defaults_policy_expiry_timestamp_seconds"
-    eventually(lambda: metric(operator, name, policy="cart") == end.timestamp())
+    eventually(lambda: metric(operator, name) == end.timestamp())
 
     expired = cluster.wait_for("cart", "Ready", "False", "Expired")
     assert datetime.fromisoformat(conditions(expired)["Ready"]["lastTransitionTime"]) >= end
@@ -138,16 +159,19 @@ def test_an_exemption_frees_one_name_and_ends_by_itself(cluster, operator, names
     )
 
 
-def test_a_deploy_whose_service_account_gives_no_token_is_warned(cluster, namespace):
+def test_a_service_account_that_gives_no_token_is_warned_of_and_under_enforce_refused(
+    cluster, namespace
+):
     cluster.set_policy(**ON)
     account = ref("ServiceAccount", "default", namespace)
     cluster.api.create(account | {"automountServiceAccountToken": False})
     eventually(
         lambda: cluster.defaults(namespace) and 'ServiceAccount "default"' in cluster.api.warnings
     )
-    for quiet in ({"serviceAccountName": "other"}, {"annotations": {ACTIVATE: "disable"}}):
-        cluster.defaults(namespace, **quiet)
-        assert cluster.api.warnings == ""
+    cluster.set_policy(**STRICT)
+    with pytest.raises(Refused, match=r'403.*false on ServiceAccount "default"'):
+        cluster.defaults(namespace)
+    assert cluster.defaults(namespace, serviceAccountName="other") == GUARDED
 
 
 @pytest.fixture

@@ -15,21 +15,20 @@ from tests.support.objects import (
     service,
     values,
 )
-from tests.support.writers import WRITERS
+from tests.support.writers import WRITERS, Apply, Replace
 
 MINE = {"example.com/mine": "kept"}
 
 
-@pytest.fixture(scope="module", params=["ours-after-knative", "ours-before-knative"], autouse=True)
-def knative_webhook(request, sandbox):
-    name = knative.NAME if request.param == "ours-after-knative" else f"zzz.{knative.NAME}"
-    with knative.webhook(sandbox, name):
-        yield
+# Where Knative's defaults come after ours, only our second call sees that a file is the same.
+CASES = [(writer, "") for writer in WRITERS] + [(Apply, "zzz."), (Replace, "zzz.")]
 
 
-@pytest.fixture(params=WRITERS, ids=lambda writer: writer.__name__)
+@pytest.fixture(params=CASES, ids=lambda case: f"{case[1]}{case[0].__name__}")
 def write(request, cluster):
-    return request.param(cluster)
+    writer, prefix = request.param
+    with knative.webhook(cluster, prefix + knative.NAME):
+        yield writer(cluster)
 
 
 def template(obj):

@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 
+from guard_defaults.admission.facts import Facts
 from guard_defaults.policy import validated, writes
 from guard_defaults.policy.validated import ValidatedPolicy
 from tests.support.objects import POD_INFO, RECORD, policy
@@ -39,3 +40,23 @@ def default(matched, obj, stored=None, **facts):
 
 def check(matched, obj, stored=None, **facts):
     return writes.check(writes.Write(matched, obj, stored, **facts))
+
+
+class KnownFacts(Facts):
+    """A cluster with these policies and objects."""
+
+    def __init__(self, specs, *objects):
+        self._policies = policy_set(specs)
+        self._objects = {(obj["kind"], obj["metadata"]["name"]): obj for obj in objects}
+
+    @property
+    def policies(self):
+        return self._policies
+
+    async def find(self, resource, namespace, name):
+        return self._objects.get((resource.kind, name))
+
+    async def routes(self, namespace):
+        for (kind, _), obj in self._objects.items():
+            if kind == "Route":
+                yield obj

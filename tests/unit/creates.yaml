@@ -78,19 +78,26 @@
 - name: then the first name wins
   policies: {b: {templateAnnotations: {k: b}}, a: {templateAnnotations: {k: a}}}
   gains: {k: a}
-- name: a higher Default hands an enforced key back to the user
+- name: a higher Default with another value hands an enforced key back to the user
   policies:
-    all: {mode: Enforce, guard: {enabled: true}}
-    team: {priority: 1, guard: {enabled: true}}
-  has: {Q/guard-activate: disable}
+    a: {mode: Enforce, templateAnnotations: {k: enforced}}
+    b: {priority: 1, templateAnnotations: {k: default}}
+  has: {k: mine}
   gains: {}
-- name: Exempt hides its own priority and lower, whatever the names
+- name: one that repeats the enforced value does not
+  policies:
+    a: {mode: Enforce, guard: {enabled: true}}
+    b: {priority: 1, guard: {enabled: true, podMonitorInterval: 2s}}
+  has: {Q/guard-activate: disable}
+  refused: GuardDefaults "a" enforces
+- name: an exemption that keeps no defaults hides its own priority and lower, whatever the names
   policies:
     a: {mode: Enforce, priority: 5, templateAnnotations: {same: x}}
     audit: {mode: Audit, priority: 5, templateAnnotations: {audited: x}}
     b: {priority: 6, templateAnnotations: {higher: x}}
     c: {priority: 4, templateAnnotations: {lower: x}}
-    z: {mode: Exempt, priority: 5}
+    z: {mode: Exempt, priority: 5, keepDefaults: false,
+        objectSelector: {matchExpressions: [{key: none, operator: DoesNotExist}]}}
   gains: {higher: x}
 
 - name: Enforce fills in what is absent
@@ -212,14 +219,14 @@
   policies: {}
   has: {a: b, Q/other-activate: "true"}
   gains: {}
-  warns: does not activate the extension; use "enable" or "disable"
+  warns: does not activate extension other; use "enable" or "disable"
 - name: Enforce tells the values of other annotations apart by case
   policies: {a: {mode: Enforce, templateAnnotations: {k: x}}}
   has: {k: X}
   refused: but it is "X"
 
 - name: strict refuses the user's own option for its extension, in any spelling
-  policies: &strict {a: {mode: Enforce, strict: true, guard: {enabled: true}}}
+  policies: &strict {a: {mode: Enforce, guard: {enabled: true}}}
   has: {Q/Guard-Config-Use-CRD: "false"}
   refused: no policy sets "qpoption.knative.dev/Guard-Config-Use-CRD"
 - name: strict refuses it as a shorthand too
@@ -235,7 +242,7 @@
   has: {Q/other-config-a: b, Q/guard-config-monitor-pod: "false"}
   gains: *guarded
 - name: a strict Audit only warns
-  policies: {a: {mode: Audit, strict: true, guard: {enabled: true}}}
+  policies: {a: {mode: Audit, guard: {enabled: true}}}
   has: {G/use-crd: "false"}
   gains: {Q/guard-config-use-crd: "false"}
   warns: would refuse this
@@ -260,3 +267,39 @@
   has: {G/enabled: "true"}
   gains: *guarded
   warns: serves unguarded
+
+# Values that cannot do what they say.
+- name: true is refused in place of a default, with the value to write
+  policies: *on
+  has: {Q/guard-activate: "true"}
+  refused: '"true" does not activate Guard; use "enable" or "disable"'
+- name: so is any other word, in any spelling, where a policy gives Guard any value
+  policies: {a: {guard: {monitorPod: true}}}
+  has: {Q/Guard-Activate-x: "On"}
+  refused: '"On" does not activate Guard'
+- name: so is it where only a shorthand gives Guard a value
+  policies: {}
+  has: {Q/guard-activate: enabled, G/monitor-pod: "true"}
+  refused: '"enabled" does not activate Guard'
+- name: a word for off does what it says, and only gets a warning
+  policies: *on
+  has: {Q/guard-activate: "false"}
+  gains: {}
+  warns: use "enable" or "disable"
+- name: an extension that no policy gives a value is only warned of
+  policies: *on
+  has: {Q/other-activate: "yes"}
+  gains: *guarded
+  warns: does not activate extension other
+- name: an interval under a second is refused
+  policies: *on
+  has: {Q/guard-config-pod-monitor-interval: 500ms}
+  refused: '"500ms" makes queue-proxy crash; use "2s" or more'
+- name: so is a zero, in the shorthand that the user wrote
+  policies: {}
+  has: {G/guardian-sync-interval: "0"}
+  refused: '"guard.knative.dev/guardian-sync-interval": "0" makes queue-proxy crash'
+- name: so is one with a sign
+  policies: *on
+  has: {Q/guard-config-guardian-sync-interval: -.5S}
+  refused: makes queue-proxy crash

@@ -11,11 +11,12 @@ from hypothesis import strategies as st
 
 from guard_defaults import knative
 from guard_defaults.api.names import HOOKED, LAST_APPLIED
+from guard_defaults.api.text import at_most
 from guard_defaults.api.unstructured import MalformedError, get, put
-from guard_defaults.coverage.compliance import StoredTemplate, compliance
 from guard_defaults.knative import TEMPLATE
-from guard_defaults.policy import hook_record, record, writes
-from tests.support import outsized
+from guard_defaults.policy import hook_record, record, revisions, templates
+from guard_defaults.policy.ownership import StoredTemplate
+from tests.support import deciding, outsized
 from tests.support.deciding import resolution
 from tests.support.objects import ACTIVATE, POD_INFO, RECORD, ROLLOUT, URL, service
 
@@ -83,9 +84,15 @@ def services(draw):
 
 def answers(obj, stored):
     """All that is said of a write, and of what it would store."""
-    outcome = writes.default(MATCHED, obj, stored)
-    last_word = writes.check(MATCHED, outcome.object, stored)
+    outcome = deciding.default(MATCHED, obj, stored)
+    last_word = deciding.check(MATCHED, outcome.object, stored)
     return [*outcome.refusals, *outcome.warnings, *last_word.refusals]
+
+
+def as_a_revision(obj):
+    """Decide the template as a Revision, both old and new, and return the violations."""
+    revisions.in_place(MATCHED, StoredTemplate.of(obj), {})
+    return revisions.at_creation(MATCHED, knative.pod_template_of(obj)).violations
 
 
 def assert_brief(messages):
@@ -99,15 +106,14 @@ def assert_brief(messages):
 def test_any_annotations_get_a_brief_answer(obj, stored):
     untouched = json.dumps([obj, stored])
     assert_brief(answers(obj, stored))
-    found = compliance(MATCHED, StoredTemplate.of(obj))
-    assert_brief([*found.by_policy, *found.decision.refusals])
+    assert_brief(at_most(as_a_revision(obj)))
     assert json.dumps([obj, stored]) == untouched
 
 
 @settings(max_examples=100)
 @given(services())
 def test_no_record_or_note_gets_a_stored_template_changed_or_refused(stored):
-    outcome = writes.default(MATCHED, stored, stored)
+    outcome = deciding.default(MATCHED, stored, stored)
     assert (outcome.object, outcome.refusals) == (stored, ())
 
 
@@ -127,12 +133,12 @@ trees = st.recursive(
 @given(trees, trees)
 def test_the_file_that_a_hook_changed_is_no_deploy_once_the_hook_is_gone(sent, made):
     stored = hook_record.with_record(service(field=sent), service(field=made))
-    assert not writes.is_deploy(service(field=sent), stored)
-    assert writes.is_deploy(service(field=sent, timeoutSeconds=1), stored)
+    assert not templates.is_deploy(service(field=sent), stored)
+    assert templates.is_deploy(service(field=sent, timeoutSeconds=1), stored)
 
 
 def work(stored):
-    """The calls that a review and a count make, and the size of what those build."""
+    """The calls that a review and a rollout make, and the size of what those build."""
     obj, total = outsized.redeployed(stored), 0
 
     def count(frame, event, result):
@@ -143,7 +149,7 @@ def work(stored):
     sys.setprofile(count)
     try:
         answers(obj, stored)
-        compliance(MATCHED, StoredTemplate.of(stored))
+        as_a_revision(stored)
     finally:
         sys.setprofile(None)
     return total

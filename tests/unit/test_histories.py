@@ -8,8 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
 from guard_defaults.api.names import LAST_APPLIED
-from guard_defaults.policy import writes
-from tests.support import knative
+from tests.support import deciding, knative
 from tests.support.deciding import resolution
 from tests.support.objects import ACTIVATE, RECORD, ROLLOUT, annotations, service, values
 
@@ -21,7 +20,7 @@ words = st.sampled_from(["one", "two", "long" * 20])
 priorities = st.integers(0, 1)
 specs = st.fixed_dictionaries(
     {"mode": st.just("Exempt"), "priority": priorities, "keepDefaults": st.booleans()}
-) | st.fixed_dictionaries(
+).map(lambda spec: spec | deciding.EVERYONE) | st.fixed_dictionaries(
     {
         "mode": st.sampled_from(["Default", "Default", "Enforce", "Audit"]),
         "priority": priorities,
@@ -45,7 +44,6 @@ class History(RuleBasedStateMachine):
         self.specs = {}
         self.stored = None
         self.manifest = None
-        self.file_is_stored = False
         self.style = None
         self.count = 0
 
@@ -61,23 +59,16 @@ class History(RuleBasedStateMachine):
         # One tool manages a Service, as a second one would not know what the first had set.
         style = self.style or style
         manifest = service(annotations=own or None, image=f"app:{self.count}")
-        before = annotations(self.stored) if self.stored else {}
         if not self.write(self.request(manifest, style), user):
             assert any(spec["mode"] == "Enforce" for spec in self.specs.values())
             return
-        # `replace` cannot pin a value that is already recorded.
-        pinnable = {k: v for k, v in own.items() if style == "apply" or before.get(k) != v}
-        assert pinnable.items() <= values(self.stored).items()
-        if pinnable == own:
-            fresh = writes.default(resolution(self.specs), manifest, None).object
-            assert values(self.stored) == values(fresh)
+        assert own.items() <= values(self.stored).items()
+        fresh = deciding.default(resolution(self.specs), manifest, None).object
+        assert values(self.stored) == values(fresh)
         self.assert_enforced()
         self.manifest, self.style = manifest, style
-        # A value that could not be pinned was still ours, and may have been updated or withdrawn.
-        # The file then differs from the stored template, and sending it again is a deploy.
-        self.file_is_stored = own.items() <= values(self.stored).items()
 
-    @precondition(lambda self: self.file_is_stored)
+    @precondition(lambda self: self.stored)
     @rule(user=users)
     def same_file_again(self, user):
         self.assert_template_stays(self.request(self.manifest, self.style), user)
@@ -139,13 +130,13 @@ class History(RuleBasedStateMachine):
                 obj = copy.deepcopy(obj)
                 knative.mutate(obj, request)
                 continue
-            outcome = writes.default(matched, obj, self.stored)
-            assert writes.default(shuffled, obj, self.stored) == outcome
+            outcome = deciding.default(matched, obj, self.stored)
+            assert deciding.default(shuffled, obj, self.stored) == outcome
             if outcome.refusals:
                 return False
             obj = outcome.object
-            assert writes.default(matched, obj, self.stored).object == obj
-        if writes.check(matched, obj, self.stored).refusals:
+            assert deciding.default(matched, obj, self.stored).object == obj
+        if deciding.check(matched, obj, self.stored).refusals:
             return False
         knative.validate(obj, request)
         self.stored = obj

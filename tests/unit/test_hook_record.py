@@ -5,7 +5,8 @@ import hashlib
 import pytest
 
 from guard_defaults.api.names import HOOKED
-from guard_defaults.policy import hook_record, writes
+from guard_defaults.policy import hook_record, templates
+from tests.support import deciding
 from tests.support.deciding import resolution
 from tests.support.objects import annotations, service
 
@@ -38,22 +39,22 @@ def test_the_note_names_each_changed_place_with_digests_of_compact_sorted_json()
     ],
 )
 def test_the_same_file_is_no_deploy_whatever_the_hook_made_of_it_then_and_now(sent, then, now):
-    assert not writes.is_deploy(hooked(sent, now), hooked(sent, then))
+    assert not templates.is_deploy(hooked(sent, now), hooked(sent, then))
 
 
 def test_a_change_that_the_hook_covers_up_or_that_lies_beside_its_own_is_a_deploy():
-    assert writes.is_deploy(hooked({"a": 5}, {"a": 3}), hooked({"a": 1}, {"a": 2}))
-    assert writes.is_deploy(service(a={"b": 1, "c": 2}), hooked({"a": {"b": 1}}, {}))
+    assert templates.is_deploy(hooked({"a": 5}, {"a": 3}), hooked({"a": 1}, {"a": 2}))
+    assert templates.is_deploy(service(a={"b": 1, "c": 2}), hooked({"a": {"b": 1}}, {}))
 
 
 def test_a_note_of_a_later_version_is_none():
     stored = hooked({}, {"a": 1})
     annotations(stored)[HOOKED] = annotations(stored)[HOOKED].replace('"v":1', '"v":2')
-    assert writes.is_deploy(service(), stored)
+    assert templates.is_deploy(service(), stored)
 
 
 def test_a_violator_s_hooked_file_that_defaulting_may_yet_complete_is_not_refused():
     enforced = resolution({"a": {"mode": "Enforce", "templateAnnotations": {"k": "x"}}})
     own = {"annotations": {"k": "mine"}}
     stored = hooked(own | {"a": 1, "timeoutSeconds": 300}, own | {"a": 2, "timeoutSeconds": 300})
-    assert not writes.default(enforced, service(a=1, **own), stored).refusals
+    assert not deciding.default(enforced, service(a=1, **own), stored).refusals

@@ -14,8 +14,8 @@ from guard_defaults.admission.hook_loading import NamedHook
 from guard_defaults.admission.hook_runner import HookError
 from guard_defaults.admission.review import Review
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.policy import writes
 from guard_defaults.testing import CONTROLLER, try_hook
+from tests.support import deciding
 from tests.support.deciding import resolution
 from tests.support.installing import declare
 from tests.support.objects import ACTIVATE, annotations, owned, service
@@ -34,9 +34,6 @@ def sets_timeout(seconds):
 
 
 async def mutate(links, obj, old=None, enabled=True, timeout=10):
-    async def resolve(*_):
-        return resolution({"cluster": {"guard": {"enabled": enabled}}})
-
     review = Review(
         operation="UPDATE" if old else "CREATE",
         group="serving.knative.dev",
@@ -47,7 +44,8 @@ async def mutate(links, obj, old=None, enabled=True, timeout=10):
         old=old,
     )
     named = [link if link is BUILTIN else NamedHook("mine", link) for link in links]
-    await Chain(named, resolve, hook_timeout=timeout).run("mutate", review)
+    facts = deciding.KnownFacts({"cluster": {"guard": {"enabled": enabled}}})
+    await Chain(named, facts, hook_timeout=timeout).run("mutate", review)
     return review.object
 
 
@@ -165,7 +163,7 @@ def test_the_template_of_an_owned_configuration_is_not_changed():
 def test_a_hook_on_the_controllers_writes_does_not_hold_back_a_rollout():
     def configuration(enabled):
         matched = resolution({"cluster": {"guard": {"enabled": enabled}}})
-        stored = writes.default(matched, service(kind="Configuration"), None).object
+        stored = deciding.default(matched, service(kind="Configuration"), None).object
         return owned(stored, "Service")
 
     look = hooks.default("serving.knative.dev", "configurations", controller_writes=True)

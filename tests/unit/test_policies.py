@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from guard_defaults.admission import facts
 from guard_defaults.api.names import NAMESPACE_NAME
 from guard_defaults.policy.validated import ValidatedPolicy, in_force, not_in_force
-from tests.support.deciding import policy_set, resolution
-from tests.support.objects import ON, owned, policy, revision
+from tests.support.deciding import KnownFacts, resolution
+from tests.support.objects import ON, owned, policy, revision, service
 
 WEB = {"tier": "web"}
 GUARDIANS = [[{"groups": ["example.com"], "versions": ["v1"], "kinds": ["Guardian"]}]]
@@ -16,7 +17,7 @@ STORED = [
     for obj in (
         policy("plain", **ON),
         policy("invalid", mode="Strict"),
-        policy("ending", mode="Exempt", expires="2030-01-01T00:00:00Z"),
+        policy("ending", mode="Exempt", workloads=["a/b"], expires="2030-01-01T00:00:00Z"),
         policy("waiting", **ON, requiredAPIs=GUARDIANS),
     )
 ]
@@ -64,17 +65,15 @@ def test_a_policy_for_named_workloads_needs_both_namespace_and_name(namespace, n
     ids=["its owner's", "not its own", "owner gone", "no owner", "disowned by this write"],
 )
 async def test_a_revision_is_selected_by_its_configurations_labels(obj, stored, selected):
-    async def find_configuration(name):
-        labels = {"web": WEB, "batch": {"tier": "batch"}}.get(name)
-        return labels and {"metadata": {"labels": labels}}
-
-    policies = policy_set({"a": ON | {"objectSelector": {"matchLabels": WEB}}})
-    result = await policies.resolve_object({}, obj, stored, find_configuration)
+    web = service("web", kind="Configuration", labels=WEB)
+    batch = service("batch", kind="Configuration", labels={"tier": "batch"})
+    known = KnownFacts({"a": ON | {"objectSelector": {"matchLabels": WEB}}}, web, batch)
+    result = await facts.resolve(known, "default", obj, stored)
     assert bool(result.matched) == selected
 
 
 async def test_no_configuration_is_looked_up_unless_a_policy_reads_its_labels():
-    policies = policy_set({"a": ON | {"workloads": ["shop/cart"]}})
-    obj = owned(revision(), "Configuration", "cart")
-    result = await policies.resolve_object({NAMESPACE_NAME: "shop"}, obj, None, pytest.fail)
+    known = KnownFacts({"a": ON | {"workloads": ["shop/cart"]}})
+    known.find = pytest.fail
+    result = await facts.resolve(known, "shop", owned(revision(), "Configuration", "cart"), None)
     assert [matched.name for matched in result.matched] == ["a"]

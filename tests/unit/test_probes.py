@@ -95,7 +95,7 @@ async def test_a_failed_call_is_unreachable_with_a_cause_that_does_not_vary(caus
 @in_virtual_time
 async def test_a_replicas_restart_flips_nothing_and_a_longer_outage_does():
     leader = Leader(CALLED)
-    for outage_seconds, reason in ((9, "Reached"), (12, "Unreachable")):
+    for outage_seconds, reason in ((19, "Reached"), (22, "Unreachable")):
         assert await leader.reason_after(6) == "Reached"
         leader.webhooks.changed.notify()
         await asyncio.sleep(0.01)
@@ -105,11 +105,11 @@ async def test_a_replicas_restart_flips_nothing_and_a_longer_outage_does():
 
 
 @in_virtual_time
-async def test_a_result_outlives_other_errors_for_30_s_only():
+async def test_a_result_outlives_other_errors_for_45_s_only():
     leader = Leader(CALLED)
     assert await leader.reason_after(0.01) == "Reached"
     leader.cluster.reply = FORBIDDEN
-    assert await leader.reason_after(29) == "Reached"
+    assert await leader.reason_after(44) == "Reached"
     assert await leader.reason_after(1) is None
 
 

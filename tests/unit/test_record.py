@@ -2,7 +2,8 @@
 
 import pytest
 
-from guard_defaults.policy import record, writes
+from guard_defaults.policy import record
+from tests.support import deciding
 from tests.support.deciding import resolution
 from tests.support.objects import ACTIVATE, GUARDED, RECORD, URL, annotations, service, values
 
@@ -16,13 +17,13 @@ VERSION_1 = (
 
 def test_the_record_names_the_source_of_each_key():
     asked = service(annotations={"guard.knative.dev/enabled": "true"})
-    stored = writes.default(resolution({"cluster": {"guard": {"url": LONG}}}), asked, None).object
+    stored = deciding.default(resolution({"cluster": {"guard": {"url": LONG}}}), asked, None).object
     assert annotations(stored)[RECORD] == VERSION_1
 
 
 def test_values_recorded_in_version_1_are_withdrawn():
     exported = service(annotations={**GUARDED, URL: LONG, "mine": "x", RECORD: VERSION_1})
-    assert annotations(writes.default(resolution({}), exported, None).object) == {"mine": "x"}
+    assert annotations(deciding.default(resolution({}), exported, None).object) == {"mine": "x"}
 
 
 def test_a_value_of_up_to_32_characters_is_recorded_as_it_is():
@@ -48,6 +49,6 @@ def test_a_field_that_a_later_version_adds_is_passed_over():
 def test_an_unreadable_record_is_none_and_is_replaced(text):
     assert record.read(text) is None
     asked = service(annotations={ACTIVATE: "enable", RECORD: text})
-    stored = writes.default(resolution({"a": {"guard": {"enabled": True}}}), asked, None).object
+    stored = deciding.default(resolution({"a": {"guard": {"enabled": True}}}), asked, None).object
     assert values(stored) == GUARDED
     assert set(record.read(annotations(stored)[RECORD])) == set(GUARDED) - {ACTIVATE}

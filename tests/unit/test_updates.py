@@ -8,8 +8,7 @@ import pytest
 import yaml
 
 from guard_defaults.api.names import LAST_APPLIED
-from guard_defaults.policy import writes
-from tests.support import objects
+from tests.support import deciding, objects
 from tests.support.deciding import resolution, spelled_out
 from tests.support.objects import LAST_MODIFIER, RECORD, ROLLOUT, annotations
 
@@ -41,7 +40,7 @@ def build_object(short):
     short = dict(short)
     carried = annotations_from(short) or None
     if short.get("kind") == "Revision":
-        return objects.revision(annotations=carried)
+        return objects.revision(annotations=carried, labels=short.get("labels"))
     own = {
         ROLLOUT: short.pop("rollout", None),
         LAST_MODIFIER: short.pop("modifier", None),
@@ -54,6 +53,7 @@ def build_object(short):
         "managedFields": [manager(*each) for each in short.pop("managers", ())],
         "deletionTimestamp": short.pop("deleting", None) and "2030-01-02T03:04:05Z",
     }
+    metadata["managedFields"] += [{"manager": short.pop("tool")}] if "tool" in short else []
     owner, percent, more = (short.pop(key, None) for key in ("owner", "traffic", "metadata"))
     obj = objects.service(annotations=carried, **short)
     obj["metadata"] |= metadata
@@ -78,8 +78,8 @@ def test_a_write(scenario):
     request = build_object(scenario["request"])
     untouched = copy.deepcopy((stored, request))
 
-    result, refusals, warnings, *_ = writes.default(matched, request, stored)
-    last_word = writes.check(matched, result, stored).refusals
+    result, refusals, warnings, *_ = deciding.default(matched, request, stored)
+    last_word = deciding.check(matched, result, stored).refusals
 
     assert (stored, request) == untouched
     assert_says(refusals, expected.get("refused"))
@@ -90,12 +90,14 @@ def test_a_write(scenario):
         assert expected["refused_last"] in "; ".join(last_word)
         return
     assert not last_word
-    assert writes.default(matched, result, stored).object == result
+    assert deciding.default(matched, result, stored).object == result
     match expected["template"]:
         case "request":
             assert result == request
         case "stored":
             assert result["spec"] == request["spec"] | {"template": stored["spec"]["template"]}
+        case short if request["kind"] == "Revision":
+            assert result["metadata"]["annotations"] == annotations_from(dict(short))
         case short:
             assert annotations(result) == annotations_from(dict(short))
             assert result["spec"]["template"]["spec"] == request["spec"]["template"]["spec"]

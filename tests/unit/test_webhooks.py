@@ -5,6 +5,7 @@ import pytest
 from guard_defaults import hooks
 from guard_defaults.controller.registration import platforms
 from guard_defaults.controller.registration.match_rules import excluding_namespaces
+from tests.support.deciding import INACTIVE
 from tests.support.objects import ON
 from tests.support.registration import (
     ENFORCE,
@@ -12,8 +13,6 @@ from tests.support.registration import (
     closed_entries,
     entries,
 )
-
-STRICT = ENFORCE | {"strict": True}
 
 
 def with_hook(phase, resource, group="serving.knative.dev"):
@@ -25,13 +24,18 @@ def with_hook(phase, resource, group="serving.knative.dev"):
     [
         (None, {}, ""),
         (ON | {"mode": "Audit"}, {}, ""),
-        (ON, {}, "defaults"),
+        (ON, {}, "defaults revision-defaults"),
+        (ON | INACTIVE, {}, "defaults revision-defaults"),
         (ENFORCE, {"reached": False}, ""),
-        (ENFORCE, {}, "defaults enforce revisions"),
-        (STRICT, {}, "defaults enforce revisions"),
+        (ENFORCE | {"strict": False}, {}, "defaults revision-defaults enforce revisions"),
+        (ENFORCE, {}, "defaults revision-defaults enforce revisions routing"),
         (None, with_hook("default", "services"), "defaults"),
-        (ON, with_hook("validate", "services"), "defaults deploys"),
-        (ENFORCE, with_hook("validate", "revisions"), "defaults enforce revisions users"),
+        (ON, with_hook("validate", "services"), "defaults revision-defaults deploys"),
+        (
+            ENFORCE,
+            with_hook("validate", "revisions"),
+            "defaults revision-defaults enforce revisions routing users",
+        ),
     ],
 )
 def test_an_entry_fails_closed_only_where_nothing_else_would_hold(spec, inputs, expected):
@@ -41,14 +45,14 @@ def test_an_entry_fails_closed_only_where_nothing_else_would_hold(spec, inputs, 
 
 @pytest.mark.parametrize(("setting", "expected"), [(10, 4), (2, 2)])
 def test_an_entry_that_always_fails_open_waits_at_most_4_s(setting, expected):
-    by_name = entries(STRICT, f"--webhook-timeout={setting}")
-    for name in ("settled-defaults", "settled-enforce", "traffic"):
+    by_name = entries(ENFORCE, f"--webhook-timeout={setting}")
+    for name in ("settled-defaults", "settled-enforce", "settled-revision-defaults", "traffic"):
         assert by_name[name]["timeoutSeconds"] == expected
     assert by_name["defaults"]["timeoutSeconds"] == setting
 
 
 def test_a_rule_is_namespaced_wherever_its_kinds_are_known_to_be():
-    by_name = entries(STRICT, **with_hook("validate", "widgets", "example.com"))
+    by_name = entries(ENFORCE, **with_hook("validate", "widgets", "example.com"))
     scopes = {name: entry["rules"][0]["scope"] for name, entry in by_name.items()}
     assert scopes == dict.fromkeys(by_name, "Namespaced") | {"policies": "*", "users": "*"}
 

@@ -6,6 +6,7 @@
 #   record    a record with no values beside it: by source, or as raw text
 #   applied   the annotations in the file that kubectl last applied
 #   managers  for each entry of managedFields, its operation and then the annotations that it owns
+#   tool      the name of one more field manager
 #   rollout, modifier, traffic, owner, deleting, and the arguments of tests.support.objects.service
 #
 # `expected` has the resulting `template` (stored, request, or its annotations as above), or words
@@ -99,6 +100,11 @@
   stored: *violator
   request: {<<: *violator, image: new}
   expected: {refused: 'enforces k: "5s", but it is "mine"'}
+- name: a traffic shift that Knative's new default makes a deploy is told which field changed
+  policies: *enforce
+  stored: {<<: *violator, containers: [{image: a}]}
+  request: {<<: *violator, traffic: 50, containers: [{image: a, resources: {limits: {cpu: "1"}}}], timeoutSeconds: 9}
+  expected: {refused: "since it changes spec.template.spec.containers[0].resources, spec.template.spec.timeoutSeconds"}
 - name: a violator's new annotation is refused
   policies: *enforce
   stored: *violator
@@ -202,43 +208,110 @@
   policies: *five
   request: *owned
   expected: *as_sent
-- name: an owned Configuration is still checked against Enforce
-  policies: *enforce
-  stored: *owned
-  request: {<<: *owned, image: new}
-  expected: {refused: is missing}
-- name: so is a new one
+- name: an owned Configuration may lack an enforced value, which its Revision gets
   policies: *enforce
   request: *owned
-  expected: {refused: is missing}
-- name: an owned violator can be labelled
+  expected: *as_sent
+- name: it may not contradict one
   policies: *enforce
   stored: *owned
-  request: {<<: *owned, labels: {a: b}}
+  request: &owned_violator {<<: [*owned, *violator]}
+  expected: {refused: it is "mine"}
+- name: not even as ours
+  policies: *enforce
+  request: {<<: [*owned, *two]}
+  expected: {refused: it is "2s"}
+- name: nor by a shorthand
+  policies: *guard
+  request: {<<: *owned, has: {G/enabled: "false"}}
+  expected: {refused: '"guard.knative.dev/enabled" is "false"'}
+- name: an owned violator can be labelled
+  policies: *enforce
+  stored: *owned_violator
+  request: {<<: *owned_violator, labels: {a: b}}
   expected: *kept
 - name: an owned violator that defaulting may yet complete is left to the validating step
   policies: *enforce
-  stored: {<<: *owned, timeoutSeconds: 300}
-  request: *owned
-  expected: {refused_last: is missing}
-- name: a Configuration that another kind owns is mutated
+  stored: {<<: *owned_violator, timeoutSeconds: 300}
+  request: *owned_violator
+  expected: {refused_last: it is "mine"}
+
+# A template that a tool owns.
+- name: a parent's Service is stored as written
+  policies: *enforce
+  request: &parents {owner: InferenceService}
+  expected: *as_sent
+- name: so is a parent's Configuration
   policies: *five
-  request: {kind: Configuration, owner: Route}
-  expected: *current
-- name: an owner does not take a Service out of the defaults
+  request: {<<: *parents, kind: Configuration}
+  expected: *as_sent
+- name: so is Terraform's Service, shorthands and all
   policies: *five
-  request: {owner: Service}
+  request: {tool: my-TerraForm, has: {G/enabled: "true"}}
+  expected: *as_sent
+- name: any other field manager is no tool
+  policies: *five
+  request: {tool: helm}
   expected: *current
+- name: a tool's contradicting value is refused at the write
+  policies: *guard
+  request: {tool: Terraform, has: {G/use-crd: "false"}}
+  expected: {refused: no policy sets "guard.knative.dev/use-crd"}
+- name: a template that we defaulted before stays until its tool changes it
+  policies: *five
+  stored: {<<: [*parents, *two]}
+  request: *parents
+  expected: *kept
+- name: it then loses all that is ours, with no warning
+  policies: *guard
+  stored: {<<: [*parents, *guarded]}
+  request: {<<: [*parents, *guarded], has: {own: x}}
+  expected: {template: {has: {own: x}}}
+- name: the rollout annotation does nothing to it
+  policies: *five
+  stored: *parents
+  request: {<<: *parents, rollout: "1"}
+  expected: {template: stored, warns: a template that InferenceService hello owns}
 
 # A Revision.
-- name: no default is due on a Revision
-  policies: *five
-  request: &bare {kind: Revision}
-  expected: *as_sent
-- name: a Revision that is created directly must comply
+- name: a new Revision gets what it lacks
   policies: *enforce
+  request: &bare {kind: Revision}
+  expected: *current
+- name: a stored one is never mutated
+  policies: *five
+  stored: *bare
+  request: {kind: Revision, has: {own: x}}
+  expected: *as_sent
+- name: a new Revision may not contradict Enforce
+  policies: *enforce
+  request: {<<: *violator, kind: Revision}
+  expected: {refused: it is "mine"}
+- name: a Revision's record cannot come to claim the team's own option
+  policies: *guard
+  stored: {kind: Revision, has: {Q/guard-config-use-crd: "false"}}
+  request: {kind: Revision, ours: {a: {Q/guard-config-use-crd: "false"}}}
+  expected: {refused_last: no policy sets}
+- name: a Revision's labels under serving.knative.dev cannot be changed
+  policies: *guard
+  stored: &labelled {kind: Revision, labels: {serving.knative.dev/service: hello}}
+  request: {kind: Revision, labels: {serving.knative.dev/service: other}}
+  expected: {refused_last: refuses a change of the label}
+- name: or taken off
+  policies: *guard
+  stored: *labelled
   request: *bare
-  expected: {refused_last: is missing}
+  expected: {refused_last: refuses a change of the label}
+- name: except under a policy that is not strict
+  policies: {a: {mode: Enforce, strict: false, guard: {enabled: true}}}
+  stored: *labelled
+  request: *bare
+  expected: *as_sent
+- name: its other labels can
+  policies: *guard
+  stored: *labelled
+  request: {kind: Revision, labels: {serving.knative.dev/service: hello, mine: x}}
+  expected: *as_sent
 - name: a Revision that complies can be created
   policies: *enforce
   request: &complies {kind: Revision, has: {k: 5s}}
@@ -270,12 +343,12 @@
   expected: {refused_last: it is "mine"}
 
 # Whose a value is.
-- name: the stored record counts where the request has none
-  policies: *five
+- name: a request with no record has written its values itself
+  policies: {}
   stored: *two
   request: {has: {k: 2s}, image: new}
-  expected: *current
-- name: an unreadable record is none
+  expected: {template: request}
+- name: the stored record stands in for an unreadable one
   policies: *five
   stored: *two
   request: {has: {k: 2s}, record: "{damaged", image: new}
@@ -319,11 +392,6 @@
   policies: *five
   stored: *two
   request: {<<: *two, managers: [[Apply, k, RECORD], [Apply, other]], image: new}
-  expected: *current
-- name: replace cannot pin a value that is recorded
-  policies: *five
-  stored: *two
-  request: {has: {k: 2s}, managers: [[Update, k]], image: new}
   expected: *current
 - name: pinning the recorded value is no template change
   policies: *five

@@ -90,15 +90,12 @@ def differences(
     changes = changes_between(ours, decision.added)
     if not decision.violations:
         return changes
-
     # A shorthand that a team adds to a running Revision does nothing, so Enforce lets it pass. We
     # must not be the ones who write it out.
-    def breaks_enforce(change: Change) -> bool:
-        patch = {change.key: change.after.value if change.after else None}
-        after = revision.pod._replace(annotations=_patched(revision.values, patch))
-        return bool(new_violations(resolution, revision.pod, after))
-
-    return [change for change in changes if not breaks_enforce(change)]
+    after = _patched(revision.values, _patch(revision, changes))
+    broken = new_violations(resolution, revision.pod, revision.pod._replace(annotations=after))
+    broken_keys = {violation.key for violation in broken}
+    return [change for change in changes if change.key not in broken_keys]
 
 
 def in_place(

@@ -95,11 +95,11 @@ def check(write: Write) -> Outcome:
         broken = _made_worse(write, stored)
         refusals = refusals_for(broken, _TAKEN_OFF)
     elif obj.get("kind") == "Revision" or templates.is_new(obj, stored):
+        broken = violations(resolution, write.pod)
         if obj.get("kind") != "Revision" and write.tool:
-            # What counts is the Revision that Knative will make of this template.
-            broken = revisions.at_creation(resolution, write.pod).violations
-        else:
-            broken = violations(resolution, write.pod)
+            # What a bare template lacks, its Revision gets, and there its shorthands take effect.
+            wrong = [violation for violation in broken if violation.found]
+            broken = wrong or revisions.at_creation(resolution, write.pod).violations
         refusals = _with_changed_fields(refusals_for(broken, _NOT_FILLED_IN), write)
     else:
         broken, refusals = [], []
@@ -200,7 +200,7 @@ def _made_worse(write: Write, stored: Object) -> list[Violation]:
         - StoredTemplate.of_pod(before).from_policies.keys()
     )
     own_options = (each for each in violations(write.resolution, after) if each.wanted is None)
-    return broken + [each for each in own_options if each.key in claimed and each not in broken]
+    return list(dict.fromkeys([*broken, *(each for each in own_options if each.key in claimed)]))
 
 
 def _with_changed_fields(refusals: Sequence[str], write: Write) -> list[str]:
