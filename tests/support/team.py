@@ -8,7 +8,8 @@ import sys
 from hack.chart import render
 from tests.support.api import ref
 from tests.support.command import run
-from tests.support.objects import service
+from tests.support.objects import ACTIVATE, RECORD, service
+from tests.support.pods import Pods
 from tests.support.waiting import eventually
 
 DIGEST = f"example.com/app@sha256:{'a' * 64}"
@@ -58,19 +59,30 @@ class Team:
         eventually(lambda: self.cluster.run_kubectl(*can).returncode == 0)
         return user
 
-    def new_revisions_are(self, state, *names):
-        """Set the Ready status of these Services' second Revisions. All others become Ready."""
-        wanted = {f"{name}-00002" for name in names}
-        self.serving.readiness = lambda r: state if r["metadata"]["name"] in wanted else "True"
+    def pods_with_guard(self, fate, *revisions):
+        """Say what becomes of the pods that activate Guard: those of these Revisions, or all."""
+
+        def pods(revision):
+            metadata = revision["metadata"]
+            is_meant = not revisions or metadata["name"] in revisions
+            return fate if is_meant and ACTIVATE in metadata.get("annotations", {}) else Pods.RUN
+
+        self.serving.pods = pods
+
+    def values(self, revision):
+        """The Revision's annotations, without the record and Knative's own."""
+        annotations = self.serving.revision(revision)["metadata"].get("annotations", {})
+        others = RECORD, "serving.knative.dev/"
+        return {key: value for key, value in annotations.items() if not key.startswith(others)}
 
     def run(self, *arguments, stdin=b""):
         return run(*arguments, "-n", self.namespace, stdin=stdin, cluster=self.cluster)
 
     def rollout(self, *flags):
-        """The exit code, and each Service's result followed by its reasons."""
+        """The exit code, and each Revision's result followed by its reasons."""
         ran = self.run("rollout", "--yes", "-o", "json", *flags)
-        results = {n: " ".join([i["result"], *i["reasons"]]) for n, i in ran.by_name.items()}
-        return ran.code, results
+        assert ran.code != 2, ran.err
+        return ran.code, results_in(ran.out)
 
     def start(self, *flags, stdin=None, stdout=subprocess.PIPE):
         """Start a rollout in a process of its own, which can get a signal or a terminal."""
@@ -93,6 +105,9 @@ class Team:
             out, _ = process.communicate(timeout=60)
         os.close(ours)
         os.close(theirs)
-        return {
-            item["name"]: [item["result"], *item["reasons"]] for item in json.loads(out)["items"]
-        }
+        return results_in(out)
+
+
+def results_in(text):
+    items = json.loads(text)["items"]
+    return {item["revision"]: " ".join([item["result"], *item["reasons"]]) for item in items}

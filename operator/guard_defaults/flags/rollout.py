@@ -4,9 +4,9 @@ from argparse import ArgumentParser
 
 from guard_defaults.flags import shared, values
 
-SUMMARY = "bring outdated Services up to date, with one new Revision each"
-INCLUDABLE = ("tags", "split-traffic", "unready", "exempt")
-"""The reasons for skipping a Service that `rollout --include` can overrule."""
+SUMMARY = "give the current values to the Revisions that already run, in place"
+INCLUDABLE = ("switch-off", "exempt", "unproven", "unready")
+"""The reasons for skipping a Revision that `rollout --include` can overrule."""
 
 
 def add_flags(parser: ArgumentParser) -> None:
@@ -18,11 +18,11 @@ def add_flags(parser: ArgumentParser) -> None:
         type=values.list_of(values.one_of(INCLUDABLE)),
         default=[],
         metavar="A,B",
-        help=f"also the Services that are skipped for: {', '.join(INCLUDABLE)}",
+        help=f"also the Revisions that are skipped for: {', '.join(INCLUDABLE)}",
     )
     add("--dry-run", action="store_true", help="show the plan and stop")
     add("-y", "--yes", action="store_true", help="do not ask")
-    add("--batch", type=count, default=5, metavar="N", help="Services at a time (default: 5)")
+    add("--batch", type=count, default=5, metavar="N", help="Revisions at a time (default: 5)")
     add(
         "--max-failures",
         type=count,
@@ -33,10 +33,10 @@ def add_flags(parser: ArgumentParser) -> None:
     add(
         "--timeout",
         type=values.duration(0.001),
-        default="10m",
+        default="5m",
         metavar="DURATION",
-        help="how long a new Revision may take to be Ready (default: 10m)",
+        help="how long a Revision's new pods may take to be ready (default: 5m)",
     )
-    add("--no-wait", dest="wait", action="store_false", help="do not wait for new Revisions")
+    add("--no-wait", dest="wait", action="store_false", help="do not wait for new pods")
     shared.add_scope(parser, "only these Services")
     shared.add_output(parser, "table", "json", "yaml")

@@ -1,5 +1,5 @@
-"""`guard-defaults rollout`: bringing outdated Services up to date, with one new Revision each.
+"""`guard-defaults rollout`: giving the current values to Revisions that exist, in place.
 
-`plan` makes a Step for each Service, `checks` adds warnings to it, and `execution` carries it out.
-`plan_display` and `results` print the steps before and after.
+It edits a Revision's annotations, and Knative then replaces that Revision's pods. An *extension*
+is a plug-in of the queue-proxy sidecar, such as Security-Guard ("Guard").
 """

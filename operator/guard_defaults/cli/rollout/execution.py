@@ -1,164 +1,207 @@
-"""Carrying out a plan: annotate a batch of Services, wait for their Revisions, take the next.
+"""Carrying out a plan: annotate a batch of Revisions, wait for their pods, and take the next."""
 
-Writing a new value to a Service's rollout annotation makes the operator's webhook put the current
-defaults into its template. That value is the Mark, which also lets us recognise the new Revision.
-"""
-
+import argparse
 import asyncio
 from collections import deque
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Callable, Mapping, Sequence
 from http import HTTPStatus
 
-from guard_defaults.api.names import ROLLOUT, Object
-from guard_defaults.cli.rollout import checks, plan, services
-from guard_defaults.cli.rollout.mark import Mark, template_digest
-from guard_defaults.cli.rollout.plan import Step
-from guard_defaults.cluster import resources
+from guard_defaults.api.names import ROLLOUT_MANAGER, Object
+from guard_defaults.api.unstructured import get, identity_of
+from guard_defaults.cli.rollout import deployments
+from guard_defaults.cli.rollout.display import ProgressDisplay
+from guard_defaults.cli.rollout.plan import UNPROVEN, Step, startable
+from guard_defaults.cli.rollout.reading import Plan
+from guard_defaults.cluster import listers, resources
+from guard_defaults.cluster.listers import Scope
 from guard_defaults.connection.client import ApiError, Cluster
-from guard_defaults.policy.writes import values_of
+from guard_defaults.policy.ownership import StoredTemplate
+from guard_defaults.policy.revisions import annotations_patch
 
 _WRITE_ATTEMPTS = 5
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.1, 2.0
 
+_Edit = Mapping[str, str | None]
+"""A merge patch of annotations, in which None removes one."""
 
-@dataclass(frozen=True, kw_only=True)
+
 class Execution:
-    """One run of a plan. It writes each outcome into its Step, and tells the two callbacks."""
+    """One run of a plan. It writes each outcome into its Step."""
 
-    cluster: Cluster
-    include: Collection[str]
-    batch: int
-    max_failures: int
-    timeout: float
-    wait: bool
-    on_batch: Callable[[Sequence[Step]], None]
-    on_done: Callable[[Step], None]
+    def __init__(
+        self, cluster: Cluster, plan: Plan, flags: argparse.Namespace, progress: ProgressDisplay
+    ) -> None:
+        self._cluster, self._plan, self._flags, self._progress = cluster, plan, flags, progress
+        self._proven = set(plan.proven)
+        self._written: dict[Step, tuple[_Edit, _Edit]] = {}
+        """For each Revision that this run changed: the edit, and the one that undoes it."""
 
-    async def run(self, steps: Sequence[Step]) -> None:
-        # The Revisions that an earlier run left pending come first. A failure there counts too.
-        pending = [step for step in steps if step.result == "requested"]
-        for start in range(0, len(pending), self.batch):
-            await self._run_batch(pending[start : start + self.batch])
-        waiting = deque(plan.startable(steps, self.max_failures))
+    async def run(self) -> None:
+        steps = self._plan.steps
+        # What an earlier run left comes first, since a failure there holds its namespace back.
+        earlier = [step for step in steps if step.result == "requested"]
+        await self._wait_for_pods(earlier)
+        self._progress.on_done(earlier)
+
+        planned = startable(steps, self._flags.max_failures)
+        await self._run_in_batches([step for step in planned if step.is_in_use and step.has_pods])
+        await self._run_in_batches([step for step in planned if step.is_in_use])
+        await self._run_in_batches(planned)
+        for step in startable(steps, self._flags.max_failures):
+            step.end("skipped", "unproven", UNPROVEN)
+            self._progress.on_done([step])
+
+    async def _run_in_batches(self, steps: Sequence[Step]) -> None:
+        """A step that lacks its proof stays planned, as a later batch may yet bring that."""
+        allowed = set(startable(self._plan.steps, self._flags.max_failures))
+        waiting = deque(step for step in steps if step in allowed)
         while waiting:
-            batch = [waiting.popleft() for _ in range(min(self.batch, len(waiting)))]
+            batch = [waiting.popleft() for _ in range(min(self._flags.batch, len(waiting)))]
             await self._run_batch(batch)
-            if any(step.result == "failed" for step in batch):
-                waiting = deque(plan.startable(steps, self.max_failures))
+            self._progress.on_done([step for step in batch if step.result != "planned"])
+            if any(step.result == "failed" or step.reasons == ["changed"] for step in batch):
+                allowed = set(startable(self._plan.steps, self._flags.max_failures))
+                waiting = deque(step for step in waiting if step in allowed)
 
     async def _run_batch(self, batch: Sequence[Step]) -> None:
-        self.on_batch(batch)
-        await asyncio.gather(*map(self._run_step, batch))
-
-    async def _run_step(self, step: Step) -> None:
         try:
-            if step.result == "planned":
-                await self._request_rollout(step)
-                await checks.read_previous_revisions(self.cluster, [step])
+            if await self._stop_if_policies_changed():
+                return
+            # The plan may be minutes old, and Knative scales to zero within one.
+            await self._read_deployments(batch)
         except ApiError as error:
-            step.end("failed", "write-failed", str(error))
-        if step.result == "requested" and step.mark and self.wait:
-            await self._wait_for_revision(step, step.mark)
-            await checks.check_new_revision(self.cluster, step)
-        self.on_done(step)
+            for step in batch:
+                step.end("failed", "write-failed", str(error))
+            return
+        batch = [step for step in batch if self._may_change(step)]
+        await asyncio.gather(*map(self._annotate, batch))
+        await self._wait_for_pods([step for step in batch if step.result == "requested"])
+        for step in batch:
+            # A Deployment that is scaled to zero looks finished, even if its new pods crashed.
+            fell_idle = step.result == "ready" and not self._may_change(step)
+            if step in self._written and (step.result == "failed" or fell_idle):
+                await self._restore(step)
+            if fell_idle and step.result == "ready":
+                step.result, step.message = "planned", ""
 
-    async def _request_rollout(self, step: Step) -> None:
-        """Annotate the Service, unless someone has changed it since the plan was made."""
+    def _may_change(self, step: Step) -> bool:
+        """Whether it has pods to try its new values on, or needs none."""
+        is_proven = step.needs_proof_of <= self._proven
+        return step.has_pods or is_proven or "unproven" in self._flags.include
+
+    async def _stop_if_policies_changed(self) -> bool:
+        stored = await listers.policy_objects(self._cluster)
+        if set(map(identity_of, stored)) == set(map(identity_of, self._plan.policies)):
+            return False
+        for step in self._plan.steps:
+            if step.result == "planned":
+                step.end(
+                    "skipped", "changed", "a policy has changed since the plan; run this again"
+                )
+        return True
+
+    async def _annotate(self, step: Step) -> None:
+        """Make the planned changes, unless the Revision now needs others."""
+
+        def edit_for(stored: Object) -> _Edit | None:
+            changes = step.changes_for(step.resolution, StoredTemplate.of(stored))
+            if changes != step.changes:
+                return None
+            edit, before = annotations_patch(stored, changes), _annotations(stored)
+            self._written[step] = edit, {key: before.get(key) for key in edit}
+            return edit
+
+        try:
+            if await self._write(step, edit_for):
+                step.result = "requested"
+            else:
+                step.end("skipped", "changed", "it has changed since the plan; run this again")
+        except ApiError as error:
+            if error.status == HTTPStatus.UNPROCESSABLE_ENTITY:
+                # Its own annotations leave no room, say, which must not stop the other teams.
+                step.end("skipped", "violating", str(error))
+            else:
+                # With no answer, the write may still have been stored. Then `_restore` undoes it.
+                step.end("failed", "write-failed", str(error))
+
+    async def _restore(self, step: Step) -> None:
+        """Give the Revision its annotations back, apart from any that someone has edited since."""
+        written, undo = self._written.pop(step)
+
+        def edit_for(stored: Object) -> _Edit:
+            now = _annotations(stored)
+            return {key: value for key, value in undo.items() if now.get(key) == written[key]}
+
+        try:
+            if await self._write(step, edit_for):
+                step.message += "; it has its annotations back"
+        except ApiError as error:
+            step.result, step.reasons = "failed", [*step.reasons, "not-restored"]
+            step.message += f"; it may still have the new values, as undoing them failed: {error}"
+
+    async def _write(self, step: Step, edit_for: Callable[[Object], _Edit | None]) -> bool:
+        """Patch the Revision as it is stored now. False if it is gone, or there is no edit."""
+        path = resources.REVISIONS.path(step.revision.name, step.workload.namespace)
         # Knative's status writes change the resourceVersion too, so a conflict is tried again.
         for _ in range(_WRITE_ATTEMPTS):
-            stored = await self.cluster.find(_path(step))
-            if stored is None or _user_written(stored) != _user_written(step.service):
-                break
-            if plan.skip_if_unsafe(step, stored, self.include):
-                return
+            stored = await self._cluster.find(path)
+            if stored is None or not (edit := edit_for(stored)):
+                return False
+            metadata = {
+                "resourceVersion": stored["metadata"]["resourceVersion"],
+                "annotations": edit,
+            }
             try:
-                await self._annotate(step, stored)
-                return
+                await self._cluster.patch(
+                    path, {"metadata": metadata}, field_manager=ROLLOUT_MANAGER
+                )
+                return True
             except ApiError as error:
                 if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
                     raise
-        step.end("skipped", "changed", "it has changed since the plan; run this again")
+        raise ApiError(HTTPStatus.CONFLICT, "others keep writing to the Revision")
 
-    async def _annotate(self, step: Step, stored: Object) -> None:
-        """Write the Mark, if a dry run shows that the operator gives the planned values.
-
-        The Mark holds a digest of the new template, which only the dry run can tell beforehand.
-        """
-        dry_run = await self._patch(step, stored, Mark.new(stored, stored), dry_run=True)
-        if _fail_unless_as_planned(step, dry_run):
-            return
-        mark = Mark.new(stored, dry_run)
-        written = await self._patch(step, stored, mark, dry_run=False)
-        if _fail_unless_as_planned(step, written):
-            return
-        step.result, step.service = "requested", written
-        step.mark = mark._replace(template=template_digest(written))
-
-    async def _patch(self, step: Step, stored: Object, mark: Mark, dry_run: bool) -> Object:
-        version = stored["metadata"]["resourceVersion"]
-        metadata = {"resourceVersion": version, "annotations": {ROLLOUT: mark.text()}}
-        return await self.cluster.patch(_path(step), {"metadata": metadata}, dry_run)
-
-    async def _wait_for_revision(self, step: Step, mark: Mark) -> None:
+    async def _wait_for_pods(self, steps: Sequence[Step]) -> None:
         clock = asyncio.get_running_loop().time
-        # The timeout runs from the write, which an earlier run may have made.
-        spent = max((datetime.now(UTC) - mark.time).total_seconds(), 0)
-        deadline = clock() + self.timeout - spent
-        pause = _FIRST_POLL_SECONDS
-        while True:
-            try:
-                stored = await self.cluster.find(_path(step))
-            except ApiError as error:
-                last_seen = str(error)
-            else:
-                _record_outcome(step, mark, stored, out_of_time=clock() >= deadline)
-                if step.result != "requested":
-                    return
-                last_seen = mark.progress(step.service)
-            if clock() >= deadline:
-                step.end("failed", "timeout", f"not Ready after {self.timeout:g}s: {last_seen}")
-                return
+        deadline, pause = clock() + self._flags.timeout, _FIRST_POLL_SECONDS
+        while steps and self._flags.wait:
+            self._progress.on_waiting(steps)
             await asyncio.sleep(min(pause, deadline - clock()))
             pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
+            try:
+                await self._read_deployments(steps)
+                missing = {step: _judge(step) for step in steps}
+            except ApiError as error:
+                missing = dict.fromkeys(steps, str(error))
+            steps = [step for step in steps if step.result == "requested"]
+            if clock() >= deadline:
+                for step in steps:
+                    message = f"after {self._flags.timeout:g}s, {missing[step]}"
+                    step.end("failed", "timeout", message)
+                return
+
+    async def _read_deployments(self, steps: Sequence[Step]) -> None:
+        """With one list, or one for each namespace if the user may not be allowed more."""
+        namespaces = tuple({step.workload.namespace for step in steps})
+        is_wide = self._plan.scope.namespaces is None and len(namespaces) > 1
+        names = (step.revision.name for step in steps)
+        found = await deployments.read(self._cluster, Scope(None if is_wide else namespaces), names)
+        self._proven |= deployments.proven_by(found.values())
+        for step in steps:
+            step.deployment = found.get(step.title)
 
 
-def _record_outcome(step: Step, mark: Mark, stored: Object | None, out_of_time: bool) -> None:
-    """End the step if the stored Service shows how its rollout went."""
-    if stored is None or template_digest(stored) != mark.template:
-        step.mark = None
-        step.end("skipped", "changed", "it was deployed again or deleted meanwhile")
-        return
-    step.service = stored
-    revision, is_moving = mark.ready_revision(stored), services.is_moving_traffic(stored)
-    if revision and (out_of_time or not is_moving):
-        step.result, step.revision, step.message = "ready", revision, ""
-        if is_moving:
-            step.warnings["still-moving"] = "its Route is still moving traffic to it"
-    elif failure := mark.revision_failure(stored):
-        step.end("failed", "revision-failed", failure)
+def _judge(step: Step) -> str | None:
+    """End the step if its Deployment shows how it went. Otherwise say what it waits for."""
+    deployment = step.deployment
+    missing = deployment.waits_for(step.new_values) if deployment else None
+    if not missing:
+        step.result = "ready"
+        step.message = "" if step.has_pods else "it has no pods now"
+    elif deployment and deployment.failure and deployment.has(step.new_values):
+        step.end("failed", "revision-failed", deployment.failure)
+    return missing
 
 
-def _fail_unless_as_planned(step: Step, response: Object) -> bool:
-    """Fail the step, and return True, if a write gave other values than the plan showed."""
-    values = values_of(response)
-    if values == step.compliance.decision.values:
-        return False
-    if values == values_of(step.service):
-        why = "the operator did not change the template; is it running, and is the policy Ready?"
-        step.end("failed", "not-changed", why)
-    else:
-        why = "the operator gives other values than the plan; has a policy changed since?"
-        step.end("failed", "other-values", why)
-    return True
-
-
-def _user_written(service: Object) -> list[object]:
-    """The parts of a Service that people write. Its generation stands for its spec."""
-    fields = ("uid", "generation", "labels", "annotations", "deletionTimestamp")
-    return [service["metadata"].get(field) for field in fields]
-
-
-def _path(step: Step) -> str:
-    return resources.SERVICES.path(step.name, step.namespace)
+def _annotations(revision: Object) -> Mapping[str, str]:
+    return get(revision, "metadata", "annotations") or {}

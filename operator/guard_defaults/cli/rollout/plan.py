@@ -1,176 +1,195 @@
-"""Which Services a rollout changes, which it skips, and what an earlier run left unfinished.
-
-A deploy is a write that changes a template. An extension is a plug-in of the queue-proxy sidecar,
-such as Security-Guard, which an annotation on the template activates.
-"""
+"""Which Revisions a rollout changes, which it skips, and which still wait for their new pods."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 from guard_defaults import knative
-from guard_defaults.api.names import ROLLOUT, Object
+from guard_defaults.api.qpoptions import GUARD_ACTIVATE
 from guard_defaults.cli.describing import extensions_gained, extensions_lost
-from guard_defaults.cli.rollout import services
-from guard_defaults.cli.rollout.mark import Mark
-from guard_defaults.coverage.assessment import Assessor, assess_template
-from guard_defaults.coverage.compliance import Compliance, StoredTemplate
+from guard_defaults.cli.rollout.deployments import Deployment, Setting, settings_in
+from guard_defaults.coverage.assessment import Assessment
+from guard_defaults.coverage.index import Workload
+from guard_defaults.coverage.transforms import Revision
 from guard_defaults.flags.rollout import INCLUDABLE
-from guard_defaults.knative import PodTemplate
+from guard_defaults.knative import Annotations
 from guard_defaults.policy.decision import decide
-from guard_defaults.policy.policies import NO_POLICIES, Resolution
-from guard_defaults.policy.writes import values_of
+from guard_defaults.policy.normalized import is_active, normalize
+from guard_defaults.policy.ownership import StoredTemplate
+from guard_defaults.policy.policies import Resolution
+from guard_defaults.policy.revisions import Change, in_place
 
-Result = Literal["planned", "requested", "ready", "failed", "skipped"]
-RESULTS: tuple[Result, ...] = ("ready", "requested", "failed", "planned", "skipped")
+StepResult = Literal["planned", "requested", "ready", "failed", "skipped"]
+
+UNPROVEN = "no pod is known to run with the new values, and it has none to try them on"
 
 
 @dataclass(eq=False)
 class Step:
-    """One Service's part in a rollout. It is updated as the rollout goes on."""
+    """One Revision's part in a rollout. It is updated as the rollout goes on."""
 
-    service: Object
+    workload: Workload
+    resolution: Resolution
+    revision: Revision
+    changes: list[Change]
+    """Empty if it has the current values, though its pods may not."""
+    is_in_use: bool
+    """False for an old Revision, which is changed only so that its team can roll back to it."""
+    deployment: Deployment | None
     """As it was last read."""
-    compliance: Compliance
-    """What its next deploy changes."""
-    result: Result = "planned"
+    result: StepResult = "planned"
     reasons: list[str] = field(default_factory=list)
     """Why it was skipped or has failed, in words that scripts can rely on."""
     message: str = ""
     """The same, for people."""
-    mark: Mark | None = None
-    """The annotation that asked for the new Revision, once this run or an earlier one wrote it."""
-    revision: str | None = None
-    """The new Revision, once it is Ready."""
-    resolution: Resolution = NO_POLICIES
-    """The policies that select the Service, and which of them wins each key."""
     warnings: dict[str, str] = field(default_factory=dict)
     """Messages, each under a word that scripts can rely on."""
-    from_earlier_run: bool = False
-    previous_pod: PodTemplate | None = None
-    """That of the Revision from before the rollout. It is read only under `spec.strict`."""
-
-    @property
-    def namespace(self) -> str:
-        return str(self.service["metadata"]["namespace"])
-
-    @property
-    def name(self) -> str:
-        return str(self.service["metadata"]["name"])
 
     @property
     def title(self) -> str:
-        return f"{self.namespace}/{self.name}"
+        return f"{self.workload.namespace}/{self.revision.name}"
 
-    def end(self, result: Result, reason: str, message: str) -> None:
+    @property
+    def has_pods(self) -> bool:
+        return self.deployment is not None and self.deployment.has_pods
+
+    @cached_property
+    def new_values(self) -> Annotations:
+        return _after(self.changes, self.revision.template)
+
+    @cached_property
+    def needs_proof_of(self) -> set[Setting]:
+        """Our values that are new to it, or that an extension begins to read."""
+        template = self.revision.template
+        ours = {*template.ours, *(change.key for change in self.changes)}
+        gained = settings_in(self.new_values) - settings_in(template.values)
+        return {setting for setting in gained if setting.key in ours}
+
+    def changes_for(self, resolution: Resolution, revision: StoredTemplate) -> list[Change]:
+        return in_place(resolution, revision, self.workload.stored.users.annotations)
+
+    def end(self, result: StepResult, reason: str, message: str) -> None:
         self.result, self.reasons, self.message = result, [reason], message
 
 
-def step_for(
-    assessor: Assessor, obj: Object, from_policy: str | None, include: Collection[str]
-) -> Step | None:
-    """The step for a Service or Configuration, or None if the rollout does not concern it."""
-    assessment = assess_template(assessor, obj)
-    compliance = assessment.compliance
-    step = Step(obj, compliance, resolution=assessment.resolution)
+@dataclass(frozen=True)
+class Planner:
+    """Makes the steps for each workload, from what was read of the cluster."""
 
-    mark = None if compliance.changes else Mark.of(obj)
-    if mark and not mark.ready_revision(obj):
-        step.mark, step.from_earlier_run = mark, True
-        step.result, step.message = "requested", "by an earlier run"
-        if failure := mark.revision_failure(obj):
-            step.end("failed", "revision-failed", f"in an earlier run: {failure}")
-        return step
+    deployments: Mapping[str, Deployment]
+    tokenless_accounts: Container[str]
+    include: Collection[str]
 
-    if compliance.state not in ("outdated", "violating"):
-        return None
-    if from_policy and from_policy not in _policies_involved(compliance):
-        return None
-    if skip_if_unsafe(step, obj, include):
-        return step
-    if lost := extensions_lost(values_of(obj), compliance.decision.values):
-        step.warnings["switches-off"] = f"this plan switches off {_in_words(lost)}"
-    return step
+    def steps(
+        self, workload: Workload, assessment: Assessment, old: Sequence[Revision]
+    ) -> Iterator[Step]:
+        """`old` are the workload's Revisions that no Route leads to."""
+        resolution, compliance = assessment.resolution, assessment.compliance
+        covered = [(each.revision, each.in_place, True) for each in compliance.revisions]
+        own = workload.stored.users.annotations
+        covered += [(each, in_place(resolution, each.template, own), False) for each in old]
+        may_be_refused = compliance.state == "violating" or any(
+            each.violations for each in compliance.revisions
+        )
+        for revision, changes, is_in_use in covered:
+            deployment = self.deployments.get(f"{workload.namespace}/{revision.name}")
+            step = Step(workload, resolution, revision, changes, is_in_use, deployment)
+            if changes:
+                self._check(step)
+                yield step
+            elif deployment and deployment.waits_for(step.new_values):
+                step.result = "requested"
+                yield step
+            elif is_in_use and may_be_refused and (refusals := _refusals(step)):
+                step.end("skipped", "violating", refusals)
+                yield step
+
+    def _check(self, step: Step) -> None:
+        """Skip the step if there is a reason that `include` does not name, or else warn of it."""
+        reasons = {
+            why: text for why, text in self._reasons_to_skip(step) if why not in self.include
+        }
+        # If one reason cannot be overruled, it would mislead to offer --include for the others.
+        if reasons := {why: reasons[why] for why in reasons if why not in INCLUDABLE} or reasons:
+            step.result, step.reasons = "skipped", list(reasons)
+            step.message = "; ".join(reasons.values())
+            return
+        if lost := extensions_lost(step.revision.template.values, step.new_values):
+            step.warnings["switches-off"] = f"this plan switches off {_in_words(lost)}"
+        if refusals := _refusals(step):
+            step.warnings["violating"] = f"the team's own value stays: {refusals}"
+
+    def _reasons_to_skip(self, step: Step) -> Iterator[tuple[str, str]]:
+        revision, before, after = step.revision, step.revision.template.values, step.new_values
+        gains = any(change.after for change in step.changes)
+        if gains and (errors := decide(step.resolution, revision.template.users).errors):
+            yield "violating", "; ".join(errors)
+        has_guard, gets_guard = (is_active(normalize(v), GUARD_ACTIVATE) for v in (before, after))
+        # Such a Revision stays outdated, so that the rollout after the fix replaces its pods.
+        if gets_guard and not has_guard and (cause := self._who_withholds_the_token(step)):
+            yield "no-token", f"Guard cannot start, as {cause} has {knative.TOKEN}: false"
+        is_down = step.deployment and step.deployment.wants_pods and not step.has_pods
+        # If a value of ours is to change or go, that may be the very one that broke it.
+        if is_down and revision.failure and not any(change.before for change in step.changes):
+            yield "unready", "not Ready already, so new pods would fail as well"
+        yield from _switches(step)
+
+    def _who_withholds_the_token(self, step: Step) -> str | None:
+        revision = step.revision
+        account = f"{step.workload.namespace}/{revision.service_account}"
+        if knative.gets_token(revision.automount_token, account not in self.tokenless_accounts):
+            return None
+        is_own = revision.automount_token is False
+        return "the Revision" if is_own else f"the ServiceAccount {revision.service_account}"
 
 
 def startable(steps: Sequence[Step], max_failures: int) -> list[Step]:
     """The planned steps that the failures so far allow.
 
-    An earlier run's failure counts, or running the command again and again would spread a bad
-    default. It counts only in its own namespace, or one team's broken Service would hold up every
-    other team for ever.
+    A failure that this run only found counts, or running the command again and again would spread
+    a bad value. It counts in its own namespace alone, or one team's broken Revision would hold up
+    every other team for ever.
     """
     failed = [step for step in steps if step.result == "failed"]
-    new_failures = sum(not step.from_earlier_run for step in failed)
-    old_failures = Counter(step.namespace for step in failed if step.from_earlier_run)
+    caused = sum(bool(step.changes) for step in failed)
+    found = Counter(step.workload.namespace for step in failed if not step.changes)
     return [
         step
         for step in steps
-        if step.result == "planned" and new_failures + old_failures[step.namespace] < max_failures
+        if step.result == "planned" and caused + found[step.workload.namespace] < max_failures
     ]
 
 
-def skip_if_unsafe(step: Step, obj: Object, include: Collection[str]) -> bool:
-    """Skip the step, and return True, if there is a reason to that `include` does not name."""
-    messages = {why: text for why, text in _reasons_to_skip(obj, step) if why not in include}
-    if not messages:
-        return False
-    # If one reason cannot be overridden, it would mislead to offer --include for the others.
-    binding = {why: text for why, text in messages.items() if why not in INCLUDABLE}
-    step.result, step.reasons = "skipped", list(binding or messages)
-    if binding:
-        step.message = "; ".join(binding.values())
-    else:
-        step.message = f"{'; '.join(messages.values())} (--include {','.join(messages)})"
-    return True
+def _switches(step: Step) -> Iterator[tuple[str, str]]:
+    """The reasons to skip a step that switches an extension off, or an exempt workload's on."""
+    resolution, template = step.resolution, step.revision.template
+    if lost := extensions_lost(template.values, step.new_values):
+        unexempted = _after(step.changes_for(resolution.without_exemptions, template), template)
+        lost_anyway = lost & extensions_lost(template.values, unexempted)
+        if lost_anyway:
+            yield "switch-off", f"{_in_words(lost_anyway)} would be switched off"
+        if lost := lost - lost_anyway:
+            yield "exempt", f"an exemption would switch off {_in_words(lost)}"
+    # An exemption that keeps defaults may have been given because the extension breaks the Service.
+    optional = {
+        policy.activations[key]
+        for key, policy in resolution.activations.items()
+        if resolution.exemption_from(policy)
+    }
+    if optional and (gained := optional & extensions_gained(template.values, step.new_values)):
+        yield "exempt", f"exempt, and {_in_words(gained)} would be switched on"
 
 
-def _policies_involved(compliance: Compliance) -> set[str]:
-    """Those that refuse the next deploy, or whose values it adds, changes or removes."""
-    refusing = {violation.policy for violation in compliance.decision.violations}
-    return refusing.union(*(change.sources for change in compliance.changes))
+def _refusals(step: Step) -> str:
+    return "; ".join(decide(step.resolution, step.revision.template.users).refusals)
 
 
-def _reasons_to_skip(obj: Object, step: Step) -> Iterator[tuple[str, str]]:
-    if obj["kind"] != "Service":
-        yield "configuration", f"it is a Configuration; set a new {ROLLOUT} annotation on it"
-    if refusals := step.compliance.decision.refusals:
-        yield "violating", "; ".join(refusals)
-    if name := knative.revision_name(obj):
-        yield "named-revision", f"its Revision is named {name}; deploy it under a new name"
-    if images := services.tagged_images(obj):
-        yield "tags", f"{images[0]} is a tag, so a new Revision could ship new code"
-    if percent := services.pinned_percent(obj):
-        yield "split-traffic", f"{percent}% of its traffic is pinned to a Revision"
-    if not services.is_ready(obj):
-        yield "unready", "it is not Ready"
-    if message := _why_exemption_skips(obj, step):
-        yield "exempt", message
-
-
-def _why_exemption_skips(obj: Object, step: Step) -> str | None:
-    """A message if the rollout would switch an exempt Service's extension on or off.
-
-    An exemption lets a Service run with or without the extension, so a rollout changes neither.
-    """
-    resolution = step.resolution
-    stored, planned = values_of(obj), step.compliance.decision.values
-    if resolution.hidden_by and (lost := extensions_lost(stored, planned)):
-        # A loss that has another cause, such as a deleted policy, is no reason to skip.
-        unexempted = decide(resolution.without_exemptions, StoredTemplate.of(obj).users).values
-        if lost := lost - extensions_lost(stored, unexempted):
-            return f"it would lose {_in_words(lost)}, exempt by {resolution.hidden_by.name}"
-    if resolution.relaxed_by:
-        # Under keepDefaults a deploy still adds the extension, which may be what broke the Service.
-        optional = {
-            policy.activations[key]
-            for key, policy in resolution.activations.items()
-            if resolution.exemption_from(policy)
-        }
-        if gained := extensions_gained(stored, planned) & optional:
-            return f"it may go without {_in_words(gained)}, exempt by {resolution.relaxed_by.name}"
-    return None
+def _after(changes: Sequence[Change], template: StoredTemplate) -> Annotations:
+    changed = {change.key for change in changes}
+    kept = {key: value for key, value in template.values.items() if key not in changed}
+    return kept | {change.key: change.after.value for change in changes if change.after}
 
 
 def _in_words(extensions: set[str]) -> str:
