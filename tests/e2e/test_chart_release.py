@@ -82,12 +82,6 @@ def can(sandbox, user, question, *groups):
     return sandbox.api.call("POST", reviews, {"spec": spec})["status"]["allowed"]
 
 
-def read_the_set_up_again(sandbox):
-    """The leader does so twice a minute, and whenever a policy changes."""
-    generation = sandbox.api.get(policy())["metadata"]["generation"]
-    sandbox.api.patch(policy(), {"spec": {"reason": f"edit {generation}"}})
-
-
 def deploys(sandbox, **fields):
     """The defaults that a deploy gets, or the code that it is refused with."""
     try:
@@ -125,7 +119,7 @@ def test_prerequisites_follow_guard_services_certificate_and_endpoints(
         sandbox.api.patch(ref("ConfigMap", "config-deployment", "knative-serving"), {"data": data})
 
     def message(*state):
-        read_the_set_up_again(sandbox)
+        guard_service.poll_now(sandbox)
         stored = sandbox.wait_for("cluster", "PrerequisitesMet", *state, timeout=30)
         return conditions(stored)["PrerequisitesMet"]["message"]
 
@@ -150,7 +144,7 @@ def test_prerequisites_follow_guard_services_certificate_and_endpoints(
 def test_the_role_suffices_to_notice_guards_own_webhook(sandbox, release):
     name = "webhook.services.guard.security.knative.dev"
     rival = sandbox.api.create(ref("MutatingWebhookConfiguration", name))
-    read_the_set_up_again(sandbox)
+    guard_service.poll_now(sandbox)
     eventually(lambda: name in conditions(sandbox.api.get(policy()))["WebhooksReady"]["message"])
     sandbox.api.delete(rival)
 

@@ -202,14 +202,13 @@ def test_an_upgrade_takes_the_layer_down_and_fails_no_deploy(
         assert not has_new_image(sandbox)
         chart_docs.run(sandbox, HELM_UPGRADE + WITHOUT_LAYER, helm)
     assert deploys.refusals == []
-    chart_docs.run(sandbox, HELM_UPGRADE, helm)
 
 
 @pytest.mark.parametrize(("version", "helm"), [("0.2.0", 3), ("0.3.0", 4)])
 def test_with_no_old_pod_running_the_layer_holds_until_a_new_one_is_ready(
     sandbox, release, node, old, helm, namespace
 ):
-    release.install(*SETTINGS, *WITH_LAYER, "--set=replicaCount=1", "--wait", chart=old[0])
+    release.install(*SETTINGS, *WITH_LAYER, "--set=replicaCount=1", chart=old[0])
     sandbox.wait_for("cluster", "OutageSafe", "True")
 
     with steady_deploys(release, namespace) as deploys, ThreadPoolExecutor(1) as background:
@@ -226,12 +225,14 @@ def test_with_no_old_pod_running_the_layer_holds_until_a_new_one_is_ready(
         upgrade.result()
     # The layer refuses a template that leaves the defaults out, for as long as it exists.
     assert [each for each in deploys.refusals if not each.startswith("child: 403")] == []
+
+    # The next upgrade needs no extra flag, and does not bring the role back.
     chart_docs.run(sandbox, HELM_UPGRADE, helm)
     assert not any(map(sandbox.api.find, LAYER))
 
 
 @pytest.mark.usefixtures("node")
-@pytest.mark.parametrize(("version", "helm"), [("0.3.0", 4)])
+@pytest.mark.parametrize(("version", "helm"), [("0.3.0", None)])
 def test_the_plain_manifests_upgrade_too(sandbox, release, old, tmp_path, namespace):
     old_checkout = release.checkout_for_kubectl(tmp_path / "old", old[0].parents[1])
     new_checkout = release.checkout_for_kubectl(tmp_path / "new")

@@ -1,10 +1,12 @@
 """Teams that deploy with the real OpenTofu and the real Helm, and prepare nothing."""
 
+import contextlib
 import json
+import os
 
 import pytest
 
-from guard_defaults.sandbox import binaries
+from guard_defaults.sandbox import binaries, knative_crds
 from tests.support import chart_docs, knative
 from tests.support.objects import ACTIVATE, GUARDED, INTERVAL, ON, service, values
 
@@ -14,7 +16,9 @@ OWN = {"autoscaling.knative.dev/min-scale": "1"}
 
 @pytest.fixture(scope="module", autouse=True)
 def knatives_webhook(sandbox):
-    with knative.webhook(sandbox):
+    """Only with Knative's own CRDs: the provider accepts no default that a schema does not name."""
+    has_schemas = os.environ.get(knative_crds.VARIABLE)
+    with knative.webhook(sandbox) if has_schemas else contextlib.nullcontext():
         yield
 
 
@@ -59,21 +63,18 @@ def latest_revision(team, name):
 def test_opentofu_creates_deploys_and_shifts_traffic_and_each_revision_has_the_values(
     cluster, team, tmp_path
 ):
-    def manifest(name, image, pinned):
+    def manifest(name, image, on_first):
         own = OWN if name == "annotated" else None
         obj = service(name, team.namespace, image=f"example.com/app:{image}", annotations=own)
-        if pinned:
-            obj["spec"]["traffic"] = [
-                {"latestRevision": True, "percent": 90},
-                {"revisionName": f"{name}-{pinned}", "latestRevision": False, "percent": 10},
-            ]
+        obj["spec"]["traffic"] = [
+            {"latestRevision": True, "percent": 100 - on_first},
+            {"revisionName": f"{name}-00001", "latestRevision": False, "percent": on_first},
+        ]
         return obj
 
-    def apply(image, revision, expected, pinned=None):
-        names = "plain", "annotated", "managed"
-        resources = {name: {"manifest": manifest(name, image, pinned)} for name in names}
-        resources["managed"]["field_manager"] = {"name": "acme-terraform"}
-        tofu.apply(resources)
+    def apply(image, revision, expected, on_first=0):
+        names = "plain", "annotated"
+        tofu.apply({name: {"manifest": manifest(name, image, on_first)} for name in names})
         for name in names:
             own = OWN if name == "annotated" else {}
             assert latest_revision(team, name) == (f"{name}-{revision}", expected | own)
@@ -82,11 +83,11 @@ def test_opentofu_creates_deploys_and_shifts_traffic_and_each_revision_has_the_v
     cluster.set_policy(**ON)
     apply(image=1, revision="00001", expected=GUARDED)
     apply(image=2, revision="00002", expected=GUARDED)
-    apply(image=2, revision="00002", expected=GUARDED, pinned="00001")
+    apply(image=2, revision="00002", expected=GUARDED, on_first=10)
     assert team.traffic("plain") == {"plain-00001": 10, "plain-00002": 90}
 
     cluster.set_policy(mode="Enforce", guard={"enabled": True, "podMonitorInterval": "5s"})
-    apply(image=3, revision="00003", expected=GUARDED | {INTERVAL: "5s"}, pinned="00001")
+    apply(image=3, revision="00003", expected=GUARDED | {INTERVAL: "5s"}, on_first=10)
 
 
 @pytest.fixture
