@@ -19,17 +19,19 @@ from tests.support.objects import (
     INTERVAL,
     ON,
     PAUSED,
+    ROOT,
     policy,
     revision,
     service,
     values,
 )
 from tests.support.reporting import LEARNING, commands_in, rows_of, unwrapped
-from tests.support.sandbox import Sandbox, stopped
+from tests.support.sandbox import stopped
 from tests.support.serving import Serving
 from tests.support.waiting import eventually
 
 GUARD_API = "guard.security.knative.dev/v1alpha1"
+TOKENLESS = {"automountServiceAccountToken": False}
 # Shell functions that play guard-service, and shorten each sleep. It stores what it has learned a
 # second after the first command, unless a patch has made it reload the Guardian by then.
 GUARD_SERVICE = """
@@ -66,7 +68,7 @@ def follow_advice(team):
 
 def test_the_advice_leads_from_no_policy_to_every_revision_guarded(team):
     cluster, api, namespace = team.cluster, team.cluster.api, team.namespace
-    api.create(ref("ServiceAccount", "bare", namespace) | {"automountServiceAccountToken": False})
+    api.create(ref("ServiceAccount", "bare", namespace) | TOKENLESS)
     team.deploy("old", "pinned")
     team.deploy("alone", kind="Configuration")
     team.deploy("bare", serviceAccountName="bare")
@@ -114,12 +116,17 @@ def test_the_advice_leads_from_audit_to_exit_0_under_enforce(team):
     assert team.run("report", "--fail-on", "unguarded").code == 0
 
 
-def test_the_advice_brings_a_template_annotation_with_a_new_revision(team):
+def test_the_advice_brings_what_only_new_pods_or_a_new_revision_get(team):
     team.cluster.set_policy(**ON)
+    team.cluster.api.create(ref("ServiceAccount", "bare", team.namespace) | TOKENLESS)
     team.deploy("a")
     team.deploy("alone", kind="Configuration")
     team.cluster.set_policy(templateAnnotations={"team": "web"}, **ON)
-    assert set(notes(team).values()) == {"needs a new Revision"}
+    team.deploy("bare", serviceAccountName="bare")
+    assert notes(team) == {
+        **dict.fromkeys(["a", "configuration/alone"], "needs a new Revision"),
+        "bare": "pods get no token",
+    }
     follow_advice(team)
     assert set(notes(team).values()) == {"-"}
 
@@ -185,8 +192,9 @@ def test_a_saved_report_names_its_cluster(team):
     }
 
 
-def test_report_warns_of_a_status_that_has_outlived_the_operator(team, operator):
+def test_report_says_what_is_missing_as_the_operator_is_taken_away(team, operator, tmp_path):
     api = team.cluster.api
+    team.deploy("a")
     team.cluster.set_policy(**ON)
     rule = {"apiGroups": ["", "serving.knative.dev"], "resources": ["*"], "verbs": ["get", "list"]}
     member = team.member([rule])
@@ -208,6 +216,14 @@ def test_report_warns_of_a_status_that_has_outlived_the_operator(team, operator)
         api.delete(ref("MutatingWebhookConfiguration", CONFIGURATION_NAME))
         assert "seems to be uninstalled" in warnings()
         assert "seems to be uninstalled" in warnings("--as", member)
+
+        team.cluster.kubectl("delete", "-f", ROOT / "crds")
+        eventually(lambda: "is guard-defaults installed?" in team.run("report").err)
+        assert team.run("report").code == 2
+        file = written(tmp_path / "proposal.yaml", policy(**ON))
+        proposed = team.run("report", "--policies", file, "-o", "json")
+        assert (proposed.code, proposed.by_name["a"]["state"]) == (0, "outdated")
+        team.cluster.kubectl("create", "-f", ROOT / "crds")
     # Leave the operator registered again.
     team.cluster.set_policy(priority=1, **ON)
 
@@ -304,22 +320,11 @@ def test_the_excluded_namespaces_are_those_of_the_registration(cluster, selector
     configuration = ref("MutatingWebhookConfiguration", CONFIGURATION_NAME)
     cluster.api.patch(configuration, {"metadata": {"annotations": {PAUSED: "true"}}})
     try:
-        edit = {"op": "add", "path": "/webhooks/0/namespaceSelector", "value": selector}
-        cluster.api.patch(configuration, [edit])
+        stored = cluster.api.get(configuration)
+        entries = [entry | {"namespaceSelector": selector} for entry in stored["webhooks"]]
+        cluster.api.patch(configuration, {"webhooks": entries})
         given = [service(name, place) for name, place in places.items()]
         printed = run("preview", "-f", "-", "-o", "json", stdin=given, cluster=cluster).json
     finally:
         cluster.api.patch(configuration, {"metadata": {"annotations": {PAUSED: None}}})
     assert {each["metadata"]["name"] for each in printed["items"] if not values(each)} == excluded
-
-
-def test_report_shows_a_proposal_before_the_operator_is_installed(tmp_path):
-    file = written(tmp_path / "proposal.yaml", policy(**ON))
-    with Sandbox() as bare:
-        bare.install_knative()
-        bare.api.create(service("a"))
-        proposed = run("report", "--policies", file, "-o", "json", cluster=bare)
-        present = run("report", cluster=bare)
-    assert (proposed.code, proposed.by_name["a"]["state"]) == (0, "outdated")
-    assert present.code == 2
-    assert "is guard-defaults installed?" in present.err

@@ -100,7 +100,10 @@ def test_pods_that_lack_a_token_are_replaced_once_the_service_account_gives_one(
     shop.tokenless.add("shop/bare")
     patch, delete = commands_in(shop.report().out)
     assert patch.startswith("kubectl patch serviceaccount bare -n shop")
-    assert delete == "kubectl delete pods -n shop -l serving.knative.dev/revision=a-00001"
+    assert unwrapped(delete.replace("\\", "")) == (
+        "kubectl delete pods -n shop -l serving.knative.dev/revision "
+        "--field-selector=spec.serviceAccountName=bare"
+    )
 
 
 def test_a_cause_of_the_whole_cluster_is_said_once_and_first():
@@ -157,8 +160,8 @@ def test_with_a_proposal_the_rows_say_what_it_would_do():
     shop.deploy("off", annotations=OFF)
     out = shop.report(proposal={"cluster": ON | {"mode": "Enforce"}}).out
     assert rows_of(out) == {
-        "off": ("unguarded", "proposal refuses it; next deploy refused"),
-        "plain": ("unguarded", "proposal adds Guard; needs a rollout"),
+        "off": ("unguarded", "proposal would refuse it; next deploy refused"),
+        "plain": ("unguarded", "proposal would add Guard; needs a rollout"),
     }
     assert "What to do once the proposal is applied" in out
 
@@ -186,6 +189,15 @@ def test_an_opt_out_is_shown_as_its_owner_wrote_it(own, at_fault):
     shop.deploy("a", annotations=own)
     facts = [line for line in shop.report().out.splitlines() if line.startswith("   - ")]
     assert facts == [f"   - {at_fault}"]
+
+
+def test_a_harmless_option_on_the_template_is_not_blamed_for_an_old_revisions_url():
+    shop = Shop(cluster=ON)
+    shop.deploy("a", annotations={URL: "https://elsewhere"})
+    shop.deploy("a", shares=[30, 70], annotations={URL: "https://guard-service.knative-serving"})
+    out = shop.report().out
+    assert rows_of(out) == {"a": ("partly guarded", "a Revision has its own value")}
+    assert f'- a-00001 has {URL}: "https://elsewhere"' in out
 
 
 def test_a_revision_that_is_gone_is_named():
@@ -257,7 +269,9 @@ def test_a_tools_service_counts_by_its_revisions_and_says_why_its_template_is_ba
     shop.deploy("a", manager="Terraform")
     item = shop.report("-o", "json").by_name["a"]
     assert (item["state"], item["protection"]) == ("current", "guarded")
-    assert "stored as it was written, because Terraform owns it" in unwrapped(shop.report("a").out)
+    shown = unwrapped(shop.report("a").out)
+    assert "stored as it was written, because Terraform owns it" in shown
+    assert f'add {ACTIVATE}: "enable" (policy cluster)' in shown
 
 
 def test_a_filter_narrows_the_rows_and_the_advice_but_not_the_summary():
@@ -306,10 +320,10 @@ def test_naming_one_workload_shows_all_that_is_known_of_it():
         f'  {ACTIVATE}: "enable" (policy cluster)\n'
         f'  {INTERVAL}: "9s" (its own; the policies have "2s")',
         "Revisions in use:\n"
-        "  NAME         TRAFFIC   GUARD       DIFFERS IN\n"
-        "  cart-00001   10%       unguarded   a, queueproxy-podinfo, guard-activate\n"
-        "  cart-00002   90%       blocks      a",
-        "Guardian:\n  cart (its own) blocks a request that breaks its learned rules.",
+        "  NAME         TRAFFIC   GUARD       GUARDIAN   DIFFERS IN\n"
+        "  cart-00001   10%       unguarded   -          a, queueproxy-podinfo, guard-activate, "
+        "guard-config-pod-monitor-interval\n"
+        "  cart-00002   90%       blocks      cart       a",
         'Next deploy:\n  add a: "b" (policy extra)',
         "What to do:",
     ]

@@ -24,7 +24,15 @@ _NOT_RUNNING = "the operator is not running, so the policies' status may be out 
 async def find_operator_problem(cluster: Cluster, policies: Sequence[Object]) -> str | None:
     """A warning that no operator pod is leading. None if one is, or the user may not find out."""
     with ignoring_forbidden():
-        return await _find_problem(cluster, policies)
+        configuration = await cluster.find(MUTATING.path(names.WEBHOOK_CONFIGURATION))
+        if configuration is None and any(policy.get("status") for policy in policies):
+            return f"{_NOT_RUNNING}. It seems to be uninstalled, since its webhooks are gone"
+        # Break-glass leaves no webhook to tell the namespace, and then the usual one is tried.
+        namespace = operator_namespace(configuration)
+        if lease := await cluster.find(LEASES.path(names.LEASE, namespace or names.APP)):
+            return lease_problem(lease, cluster.now())
+        if namespace:
+            return f"{_NOT_RUNNING}: its Lease in namespace {namespace} is gone"
     return None
 
 
@@ -55,36 +63,4 @@ def operator_namespace(configuration: Object | None) -> str | None:
             for term in items(webhook, "namespaceSelector", "matchExpressions"):
                 if (term["key"], term["operator"]) == (names.NAMESPACE_NAME, "In"):
                     return str(term["values"][0])
-    return None
-
-
-async def _find_problem(cluster: Cluster, policies: Sequence[Object]) -> str | None:
-    # It stays empty for a user who may not read it, and is None if it does not exist.
-    configuration: Object | None = {}
-    with ignoring_forbidden():
-        configuration = await cluster.find(MUTATING.path(names.WEBHOOK_CONFIGURATION))
-    namespace = operator_namespace(configuration)
-    if namespace:
-        lease = await cluster.find(LEASES.path(names.LEASE, namespace))
-    else:
-        lease = await _search_for_lease(cluster)
-    if lease:
-        return lease_problem(lease, cluster.now())
-
-    if namespace:
-        return f"{_NOT_RUNNING}: its Lease in namespace {namespace} is gone"
-    if configuration is None and any(policy.get("status") for policy in policies):
-        return f"{_NOT_RUNNING}. It seems to be uninstalled, since its webhooks are gone too"
-    return None
-
-
-async def _search_for_lease(cluster: Cluster) -> Object | None:
-    """For when the webhook configuration is deleted, emptied or not readable by the user."""
-    # A tenant can create a Lease of this name too, so the usual namespace is tried first.
-    with ignoring_forbidden():
-        if lease := await cluster.find(LEASES.path(names.LEASE, names.APP)):
-            return lease
-    with ignoring_forbidden():
-        page = await cluster.get(LEASES.path(), {"fieldSelector": f"metadata.name={names.LEASE}"})
-        return next(iter(page["items"]), None)
     return None

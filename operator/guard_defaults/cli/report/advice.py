@@ -45,7 +45,7 @@ class Advice:
         if diagnosis.commands:
             _keep_first(occurrences.scripts, [diagnosis.commands], _MOST_SCRIPTS + 1)
 
-    def show(self, heading: str, with_names: bool = True) -> None:
+    def show(self, heading: str) -> None:
         """Print the causes that need fixing, numbered, and then those that an admin allowed."""
         ordered = [cause for cause in Cause if cause in self._causes]
         ordered.sort(key=lambda cause: (cause.urgency, -self._causes[cause].count))
@@ -55,15 +55,14 @@ class Advice:
             output.say(heading)
         for number, cause in enumerate(to_fix, 1):
             label = cause.label[0].upper() + cause.label[1:]
-            self._show_cause(f"{number}. {label}", cause, with_names)
+            self._show_cause(f"{number}. {label}", cause)
         for cause in ordered[len(to_fix) :]:
-            self._show_cause(f"Allowed: {cause.label}", cause, with_names)
+            self._show_cause(f"Allowed: {cause.label}", cause)
 
-    def _show_cause(self, heading: str, cause: Cause, with_names: bool) -> None:
+    def _show_cause(self, heading: str, cause: Cause) -> None:
         occurrences = self._causes[cause]
-        if with_names:
-            heading += f" ({output.counted(occurrences.count, 'workload')})"
-        if with_names and cause.urgency != Urgency.WHOLE_CLUSTER:
+        heading += f" ({output.counted(occurrences.count, 'workload')})"
+        if cause.urgency != Urgency.WHOLE_CLUSTER:
             heading += f": {output.listing(occurrences.names, occurrences.count)}"
         output.say()
         output.paragraph(heading, hanging=_INDENT)

@@ -92,7 +92,7 @@ class Report:
             details.show(row)
         if not rows:
             self._show_summary()
-        self._advice.show("What to do:", with_names=len(rows) > 1)
+        self._advice.show("What to do:")
 
     def _show_table(self, wide: bool) -> None:
         table = Table(wide)

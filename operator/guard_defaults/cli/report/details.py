@@ -1,16 +1,17 @@
 """`report NAME`: all that is known of one workload, in the manner of `kubectl describe`."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 from guard_defaults.api import qpoptions
 from guard_defaults.api.text import at_most, quoted
 from guard_defaults.cli import describing, output
 from guard_defaults.cli.output import StatusWord
-from guard_defaults.cli.report.guardians import CONFIG_MAP_PREFIX, Guardian
+from guard_defaults.cli.report.guardians import CONFIG_MAP_PREFIX
 from guard_defaults.cli.report.rows import Row
+from guard_defaults.coverage.compliance import Compliance
 from guard_defaults.policy import shorthand
 from guard_defaults.policy.record import FromPolicy, Source
-from guard_defaults.policy.revisions import Change
+from guard_defaults.policy.revisions import changes_between
 
 _LONGEST_VALUE = 1024
 _MOST_LINES = 200
@@ -24,18 +25,12 @@ def show(row: Row) -> None:
     _show_section("Policies", _policies(row))
     _show_section("Template", _values(row))
     _show_revisions(row)
-    guarded = [revision for revision in row.revisions if revision.protection.level == "guarded"]
-    if guarded:
-        _show_section("Guardian", dict.fromkeys(_describe_guardian(r.guardian) for r in guarded))
     if workload.has_template:
-        compliance = row.assessment.compliance
-        heading = (
-            "Next deploy, with the proposal" if row.assessment_before_proposal else "Next deploy"
-        )
-        _show_section(heading, _outcome(compliance.decision.refusals, compliance.template_changes))
+        compliance, has_proposal = row.assessment.compliance, row.assessment_before_proposal
+        heading = "Next deploy, with the proposal" if has_proposal else "Next deploy"
+        _show_section(heading, _next_deploy(row, compliance))
         for policy, trial in compliance.trials.items():
-            outcome = _outcome(trial.decision.refusals, trial.template_changes)
-            _show_section(f"Next deploy, if policy {policy} were Enforce", outcome)
+            _show_section(f"Next deploy, if policy {policy} were Enforce", _next_deploy(row, trial))
 
 
 def _show_section(heading: str, lines: Iterable[str]) -> None:
@@ -92,37 +87,25 @@ def _show_revisions(row: Row) -> None:
         return
     output.say()
     output.say("Revisions in use:")
-    cells = [["NAME", "TRAFFIC", "GUARD", "DIFFERS IN"]]
+    cells = [["NAME", "TRAFFIC", "GUARD", "GUARDIAN", "DIFFERS IN"]]
     for revision in row.revisions:
         name, percent, *_ = revision.reachable
         traffic = f"{percent}%" if percent else "tag only"
         keys = ", ".join(at_most(map(describing.short_key, revision.differing_keys or ())))
-        cells.append([name, traffic, StatusWord(revision.guard_status), keys or "-"])
+        status, guardian = StatusWord(revision.guard_status), revision.guardian.name
+        if guardian and revision.guardian.is_config_map:
+            guardian = f"configmap/{CONFIG_MAP_PREFIX}{guardian}"
+        cells.append([name, traffic, status, guardian or "-", keys or "-"])
     output.table(cells, indent="  ")
 
 
-def _describe_guardian(guardian: Guardian) -> str:
-    if guardian.action == "unknown":
-        return "It cannot be read."
-    if guardian.name is None and guardian.action == "none":
-        return "The cluster has no Guardian CRD, so Guard has no rules."
-    if guardian.name is None:
-        return "None yet. Guard's default learns and alerts, and creates one from what it learns."
-
-    name = guardian.name
-    if guardian.is_config_map:
-        name = f"ConfigMap {CONFIG_MAP_PREFIX}{name}"
-    whose = "the namespace's" if guardian.is_namespace_wide else "its own"
-    rules = f"its {guardian.behaviour.rules} rules"
-    if guardian.action == "none":
-        return f"{name} ({whose}) does nothing: it applies {rules}, which are absent or not active."
-    verb = "blocks" if guardian.action == "block" else "only alerts on"
-    return f"{name} ({whose}) {verb} a request that breaks {rules}."
-
-
-def _outcome(refusals: Sequence[str], changes: Sequence[Change]) -> list[str]:
-    if refusals:
-        return ["is refused, for the cause below"]
+def _next_deploy(row: Row, compliance: Compliance) -> list[str]:
+    if compliance.decision.refusals:
+        return ["is refused"]
+    changes = compliance.template_changes
+    if row.workload.tool:
+        # These go to the new Revision, since the template stays bare.
+        changes = changes_between({}, compliance.decision.added)
     lines = []
     for change in changes:
         source = f" ({_describe_source(change.after.source)})" if change.after else ""

@@ -14,6 +14,7 @@ from guard_defaults.cli.shell import Command, Shell
 from guard_defaults.cli.times import format_time
 from guard_defaults.cluster.listers import Scope
 from guard_defaults.coverage.compliance import RevisionCompliance
+from guard_defaults.coverage.protection import as_guard_reads
 from guard_defaults.coverage.transforms import Revision
 from guard_defaults.knative import TOKEN, Annotations
 from guard_defaults.policy.decision import decide
@@ -158,8 +159,8 @@ class _Examination:
             key: users[key]
             for key, (option, value) in values.items()
             if option in options
-            and (option == POD_INFO or option.startswith(qpoptions.PREFIX))
-            and qpoptions.as_read(value) != qpoptions.as_read(intended.get(option, ""))
+            and qpoptions.is_for_extensions(option)
+            and _as_read(option, value) != _as_read(option, intended.get(option, ""))
         }
 
     def _rest_of_guards_needs(self) -> Iterator[Diagnosis]:
@@ -182,8 +183,12 @@ class _Examination:
         namespace, account = self._workload.namespace, revision.service_account
         if revision.automount_token is None:
             # A pod gets its token only when it is created, and a rollout replaces the pods anyway.
-            pods = "pods", "-n", namespace, "-l", f"{SERVING}/revision={revision.name}"
-            replace_pods = self._shell.kubectl("delete", *pods)
+            pods = (
+                "-l",
+                f"{SERVING}/revision",
+                f"--field-selector=spec.serviceAccountName={account}",
+            )
+            replace_pods = self._shell.kubectl("delete", "pods", "-n", namespace, *pods)
             if (judged := self._compliance.of_revision(revision.name)) and judged.in_place:
                 replace_pods = self._shell.guard_defaults("rollout", self._row.title)
             patch = self._shell.patch("serviceaccount", account, namespace, {TOKEN: None})
@@ -297,6 +302,11 @@ def _before_and_after_rollout(judged: RevisionCompliance) -> tuple[Annotations, 
     before = judged.revision.template.values
     after = {**before, **{key: new and new.value for key, _, new in judged.in_place}}
     return before, {key: value for key, value in after.items() if value is not None}
+
+
+def _as_read(option: str, value: str) -> str:
+    has_default = option in (GUARD_URL, GUARD_USE_CRD)
+    return as_guard_reads(option, value) if has_default else qpoptions.as_read(value)
 
 
 def _shown(annotations: Annotations) -> list[str]:

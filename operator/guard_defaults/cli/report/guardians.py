@@ -37,19 +37,17 @@ class Behaviour(NamedTuple):
     """What a Guardian's spec makes Guard do (Security-Guard's pkg/guard-gate/state.go)."""
 
     action: GuardianAction
-    rules: Literal["learned", "configured"] = "learned"
-    """The set of rules that Guard applies. It ignores the other."""
     blocks_while_learning: bool = False
 
     @classmethod
     def of(cls, spec: object) -> Self:
         auto, block, learn = (get(spec, "control", k) is True for k in ("auto", "block", "learn"))
-        rules: Literal["learned", "configured"] = "learned" if auto else "configured"
         action: GuardianAction = "none"
-        if get(spec, rules, "active") is True:
+        # Guard applies one of the two sets of rules, and ignores the other.
+        if get(spec, "learned" if auto else "configured", "active") is True:
             # Guard never reads `control.alert`: active rules always alert.
             action = "block" if block else "alert"
-        return cls(action, rules, blocks_while_learning=block and learn and auto)
+        return cls(action, blocks_while_learning=block and learn and auto)
 
 
 class Guardian(NamedTuple):

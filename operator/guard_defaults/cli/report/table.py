@@ -1,11 +1,13 @@
 """The report's table. `-o wide` adds columns to it."""
 
+from collections.abc import Iterator
+
 from guard_defaults.cli import describing, output
 from guard_defaults.cli.output import StatusWord
-from guard_defaults.cli.report.causes import Cause
 from guard_defaults.cli.report.diagnosis import Diagnosis
 from guard_defaults.cli.report.formats import traffic_of
 from guard_defaults.cli.report.rows import Row
+from guard_defaults.coverage.compliance import Compliance
 
 
 class Table:
@@ -16,7 +18,7 @@ class Table:
         self.lines: list[dict[str, str]] = []
 
     def add(self, row: Row, diagnosis: Diagnosis) -> None:
-        notes = dict.fromkeys([_audit_note(row), _proposal_note(row), diagnosis.note])
+        notes = dict.fromkeys([*_outlook(row), diagnosis.note])
         cells = {
             "NAMESPACE": row.workload.namespace,
             "NAME": row.name,
@@ -37,31 +39,21 @@ class Table:
         output.table([list(self.lines[0]), *cells])
 
 
-def _audit_note(row: Row) -> str | None:
-    """The gravest thing that any Audit policy would do under Enforce."""
-    trials = row.assessment.compliance.trials.values()
-    if not (trials and row.workload.has_template):
-        return None
-    if any(trial.state == "violating" for trial in trials):
-        return Cause.WOULD_BE_REFUSED.label
-    now = row.assessment.compliance.decision.values
-    if any("guard" in describing.extensions_gained(now, trial.decision.values) for trial in trials):
-        return "Enforce would add Guard"
-    is_changed = any(trial.state == "outdated" for trial in trials)
-    return "Enforce would change it" if is_changed else "Enforce would accept it"
+def _outlook(row: Row) -> Iterator[str]:
+    """What each Audit policy would do under Enforce, and what the proposal would change."""
+    compliance = row.assessment.compliance
+    if row.workload.has_template:
+        yield from (f"Enforce would {_effect(compliance, t)}" for t in compliance.trials.values())
+    if row.assessment_before_proposal and row.is_affected_by_proposal:
+        yield f"proposal would {_effect(row.assessment_before_proposal.compliance, compliance)}"
 
 
-def _proposal_note(row: Row) -> str | None:
-    if not (row.assessment_before_proposal and row.is_affected_by_proposal):
-        return None
-    if row.state == "violating":
-        return "proposal refuses it"
-    if row.state_before_proposal == "violating":
-        return "proposal accepts it"
-    before = row.assessment_before_proposal.compliance.decision.values
-    after = row.assessment.compliance.decision.values
+def _effect(now: Compliance, then: Compliance) -> str:
+    before, after = now.decision.values, then.decision.values
+    if then.state == "violating":
+        return "refuse it"
     if "guard" in describing.extensions_gained(before, after):
-        return "proposal adds Guard"
+        return "add Guard"
     if "guard" in describing.extensions_lost(before, after):
-        return "proposal drops Guard"
-    return "proposal changes it"
+        return "drop Guard"
+    return "change it" if before != after or then.state == "outdated" else "accept it"
