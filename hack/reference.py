@@ -30,18 +30,17 @@ they had from it.
 
 | Field | Refused |
 |---|---|
-| A `qpoptions` key | With a prefix or upper case; over 63 characters; not `<extension>-activate` or `<extension>-config-<key>`. An extension's name has no hyphen |
+| A `qpoptions` key | With a prefix or upper case; over 63 characters; not `<extension>-activate` or `<extension>-config-<key>` |
 | `<extension>-activate` | Anything but `enable` or `disable` |
 | Guard's intervals | Not a Go duration. A pod monitor interval under 2s, which never fires. A sync interval under 1s, which crashes Guard |
-| Guard's URL | Not `http` or `https` with a host. `""` is accepted, and stands for Guard's built-in one |
+| Guard's URL | Not `http` or `https` with a host, nor `""` |
 | `guard` and `qpoptions` | The same option with different values |
-| A selector | What Kubernetes refuses in one |
+| A selector | What Kubernetes refuses |
 | A `templateAnnotations` key | Not an annotation key; in `knative.dev` or a subdomain |
-| `requiredAPIs` | An empty list; an entry without `groups`, `versions` and `kinds`, in the plural |
-| `workloads` | An empty list; an entry that is not `namespace/name` |
+| `requiredAPIs`, `workloads` | An empty list; an entry of another form |
 | `strict: true`, `keepDefaults: true`, `expires` | In a mode that they are not for |
 | `expires` | Not an RFC 3339 time with its zone. A day that does not exist gets past the CRD, and is refused by the webhook |
-| The spec | One that sets nothing; an `Exempt` one that sets something, or has neither `workloads` nor a selector that is not empty; anything over the [limits](#spec) |
+| The spec | One that sets nothing; an `Exempt` one that sets something, or has neither `workloads` nor a selector that is not empty |
 
 ### Warned of
 

@@ -77,7 +77,6 @@ class ValidationResult(NamedTuple):
     """None if there are errors."""
     errors: Sequence[Finding]
     warnings: Sequence[Finding]
-    notes: Sequence[Finding] = ()
 
 
 def validate(raw: object) -> ValidationResult:

@@ -60,8 +60,8 @@ class ConfigMapShape(ResourceShape):
     data: dict[str, str] = {}
 
 
-class NamedItem(Shape):
-    """An environment variable, a volume or a mount."""
+class Variable(Shape):
+    """An environment variable."""
 
     name: str = ""
     value: str = ""
@@ -74,10 +74,7 @@ class Container(Shape):
     image: str = ""
     command: list[str] = []
     args: list[str] = []
-    env: list[NamedItem] = []
-    readiness_probe: Object = {}
-    resources: Object = {}
-    volume_mounts: list[NamedItem] = []
+    env: list[Variable] = []
 
 
 class PodSpec(Shape):
@@ -85,7 +82,6 @@ class PodSpec(Shape):
 
     containers: list[Container] = []
     init_containers: list[Container] = []
-    volumes: list[NamedItem] = []
     timeout_seconds: int = 0
     container_concurrency: int = 0
     node_selector: dict[str, str] = {}
