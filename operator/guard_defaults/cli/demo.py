@@ -1,6 +1,7 @@
 """`guard-defaults demo`: a policy and a Service, on a real API server."""
 
 import argparse
+import contextlib
 import json
 import shlex
 import signal
@@ -64,7 +65,9 @@ def main(arguments: argparse.Namespace) -> int:
             _say("\nThe operator is back, and stays until Ctrl-C. In another terminal:\n")
             _say(f"export KUBECONFIG={sandbox.kubeconfig}")
             _say(f'export PATH="{sandbox.bin}:$PATH"')
-            _wait_for_interrupt()
+            with contextlib.suppress(KeyboardInterrupt):
+                signal.pause()
+            _say("\nStopping the sandbox.")
     return 0
 
 
@@ -110,14 +113,6 @@ def _show(sandbox: ControlPlane, *command: str, stdin: str = "", fails: bool = F
         output.paragraph(" ".join(result.stderr.split()), hanging="  ")
     else:
         _say(result.stdout.rstrip())
-
-
-def _wait_for_interrupt() -> None:
-    try:
-        while True:
-            signal.pause()
-    except KeyboardInterrupt:
-        _say("\nStopping the sandbox.")
 
 
 def _stop(*_: object) -> None:

@@ -1,4 +1,4 @@
-"""Finding etcd, kube-apiserver, kubectl and helm, or downloading them from conda-forge."""
+"""Finding etcd, kube-apiserver and kubectl, or downloading them from conda-forge."""
 
 import asyncio
 import os
@@ -25,11 +25,6 @@ def control_plane(version: str = KUBERNETES) -> Path:
         return folder
     packages = {"kubernetes-server": version, "kubernetes-client": version, "etcd": ETCD}
     return installed(f"kubernetes-{version}-etcd-{ETCD}", packages)
-
-
-def helm(version: str) -> Path:
-    """The helm program itself."""
-    return installed(f"helm-{version}", {"kubernetes-helm": version}) / "helm"
 
 
 def installed(name: str, packages: dict[str, str]) -> Path:

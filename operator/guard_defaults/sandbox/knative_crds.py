@@ -14,7 +14,8 @@ _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
 _STRINGS = {"type": "object", "additionalProperties": {"type": "string"}}
 _METADATA = _ANYTHING | {"properties": {"annotations": _STRINGS, "labels": _STRINGS}}
 _TEMPLATE = {"type": "object", "properties": {"metadata": _METADATA, "spec": _ANYTHING}}
-_WITH_TEMPLATE = _ANYTHING | {"properties": {"template": _TEMPLATE}}
+_TRAFFIC = {"type": "array", "items": _ANYTHING}
+_WITH_TEMPLATE = _ANYTHING | {"properties": {"template": _TEMPLATE, "traffic": _TRAFFIC}}
 
 
 def crds(scratch: Path) -> Path:
