@@ -3,22 +3,23 @@
 import time
 import tracemalloc
 
-from guard_defaults.coverage.compliance import StoredTemplate, compliance
-from guard_defaults.policy import writes
+from guard_defaults.coverage.compliance import compliance
+from guard_defaults.coverage.index import Workload
+from guard_defaults.policy.ownership import StoredTemplate
 from tests.bench.measuring import Figure
 from tests.support import outsized
-from tests.support.deciding import resolution
+from tests.support.deciding import check, default, resolution
 
 MOST_SECONDS = 1
 MOST_MEBIBYTES = 32
 
 
 def _review(matched, obj, stored):
-    writes.check(matched, writes.default(matched, obj, stored).object, stored)
+    check(matched, default(matched, obj, stored).object, stored)
 
 
 def _standing(matched, obj, stored):
-    compliance(matched, StoredTemplate.of(stored))
+    compliance(matched, Workload("Service", "default", "hello", {}, StoredTemplate.of(stored), []))
 
 
 def _cost(work, stored):

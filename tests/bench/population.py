@@ -47,6 +47,7 @@ def samples(sandbox, revisions):
         {"type": kind, "status": "True", "lastTransitionTime": "2027-01-01T00:00:00Z"}
         for kind in ("Active", "Ready", "ResourcesAvailable")
     ]
+    latest = f"{_NAME}-{revisions:05}"
 
     def stored(obj, shares=None):
         api = user if obj["kind"] == "Service" else knative
@@ -57,13 +58,14 @@ def samples(sandbox, revisions):
                 del metadata["annotations"]
             obj = obj | {"metadata": metadata}
         status = (traffic(shares)["status"] if shares else {}) | {"conditions": conditions}
+        if obj["kind"] in ("Service", "Configuration"):
+            status["latestCreatedRevisionName"] = latest
         found = knative.patch(api.create(obj), {"status": status}, "/status")
         api.delete(found)
         found["metadata"] |= {"uid": _UID, "namespace": _PLACE}
         del found["metadata"]["resourceVersion"]
         return json.dumps(found, separators=(",", ":"))
 
-    latest = f"{_NAME}-{revisions:05}"
     usual, split = {latest: 100}, {f"{_NAME}-00001": 10, latest: 90}
     routed = owned(route(_NAME), "Service", _NAME, _UID)
     return {

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from guard_defaults.api import names
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import Object
-from guard_defaults.api.unstructured import get, items
+from guard_defaults.api.unstructured import items
 from guard_defaults.cluster import resources
 from guard_defaults.cluster.discovery import Discovery
 from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.connection.resource import Resource
-from guard_defaults.knative import labels_of, owned_by_service
+from guard_defaults.knative import labels_of
 from guard_defaults.policy.requirements import Served
 from guard_defaults.policy.selectors import Labels, Selector
 from guard_defaults.policy.validated import ValidatedPolicy
@@ -88,24 +88,6 @@ async def list_in_namespaces(
             yield obj
 
 
-async def deployable_workloads(cluster: Cluster, scope: Scope) -> AsyncIterator[Object]:
-    """The Services and standalone Configurations in the scope that are not being deleted."""
-    existing = set()
-    for resource in (resources.SERVICES, resources.CONFIGURATIONS):
-        async for obj in list_in_namespaces(cluster, resource, scope, scope.labels):
-            metadata = obj["metadata"]
-            if metadata.get("deletionTimestamp") or owned_by_service(obj):
-                continue
-            if scope.includes_name(key := f"{metadata['namespace']}/{metadata['name']}"):
-                existing.add(key)
-                # The entries of server-side apply show which annotations a user set. The others are
-                # large and not needed.
-                entries = items(metadata, "managedFields")
-                metadata["managedFields"] = [e for e in entries if e.get("operation") == "Apply"]
-                yield obj
-    scope.require_names(existing)
-
-
 async def policy_objects(cluster: Cluster) -> list[Object]:
     """Every GuardDefaults as it is stored, with its status."""
     return [obj async for obj in list_objects(cluster, resources.POLICIES)]
@@ -155,18 +137,3 @@ async def cluster_uid(cluster: Cluster) -> str | None:
         namespace = await cluster.find(resources.NAMESPACES.path("kube-system"))
         return namespace["metadata"]["uid"] if namespace else None
     return None
-
-
-async def crd_has_field(cluster: Cluster, field: str) -> bool:
-    """Whether the installed GuardDefaults CRD has this field in `spec`. False if we cannot tell.
-
-    Few users may read CRDs, but every user may read the OpenAPI document that is made from them.
-    """
-    try:
-        document = await cluster.get(f"/openapi/v3/apis/{names.API_VERSION}")
-    except ApiError:
-        return False
-    for name, schema in (get(document, "components", "schemas") or {}).items():
-        if name.endswith(f".{names.KIND}"):
-            return get(schema, "properties", "spec", "properties", field) is not None
-    return False

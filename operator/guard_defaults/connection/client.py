@@ -61,12 +61,9 @@ class Cluster(Session):
     async def replace(self, path: str, body: Object, timeout: float = TIMEOUT) -> Object:
         return await self._call("PUT", path, self._as_manager(), body, timeout=timeout)
 
-    async def patch(
-        self, path: str, body: Object, dry_run: bool = False, field_manager: str | None = None
-    ) -> Object:
+    async def patch(self, path: str, body: Object, field_manager: str | None = None) -> Object:
         """A JSON merge patch."""
-        query = self._as_manager(field_manager) | ({"dryRun": "All"} if dry_run else {})
-        return await self._call("PATCH", path, query, body, _MERGE_PATCH)
+        return await self._call("PATCH", path, self._as_manager(field_manager), body, _MERGE_PATCH)
 
     async def apply(self, path: str, body: Object) -> Object:
         """Server-side apply. Unlike a POST, it can create an object under RBAC `resourceNames`."""
