@@ -19,6 +19,8 @@ from guard_defaults.coverage.installation import Installation
 from guard_defaults.coverage.protection import ProtectionInputs
 from guard_defaults.coverage.readiness import ClusterReadiness
 from guard_defaults.flags.commands import build_parser
+from guard_defaults.policy.ownership import StoredTemplate
+from guard_defaults.policy.revisions import annotations_patch, in_place
 from guard_defaults.policy.validated import ValidatedPolicy, policy_set
 from tests.support.command import Ran
 from tests.support.deciding import default
@@ -75,6 +77,16 @@ class Shop:
         """`percents` gives the share of each Revision, by its number."""
         shares = {f"{name}-{number:05}": percent for number, percent in percents.items()}
         self._services[name]["status"] |= traffic(shares)["status"]
+
+    def roll_out(self):
+        """Give every Revision the values that `rollout` gives, with nothing skipped."""
+        for name, obj in self.revisions.items():
+            workload = name.rpartition("-")[0]
+            resolution = self._assessor(self.policies).resolve(self.namespace, {}, workload)
+            own = StoredTemplate.of(self._services[workload]).users.annotations
+            patch = annotations_patch(obj, in_place(resolution, StoredTemplate.of(obj), own))
+            patched = obj["metadata"]["annotations"] | patch
+            obj["metadata"]["annotations"] = {k: v for k, v in patched.items() if v is not None}
 
     def delete(self, name):
         del self._services[name]

@@ -94,8 +94,9 @@ def test_the_commands_reach_the_cluster_that_the_report_came_from():
     assert [command for command in commands if "'--context=my $HOME'" not in command] == []
 
 
-def test_pods_that_lack_a_token_are_replaced_once_the_service_account_gives_one():
-    shop = Shop(cluster=ON)
+@pytest.mark.parametrize("mode", ["Default", "Enforce"])
+def test_pods_that_lack_a_token_are_replaced_once_the_service_account_gives_one(mode):
+    shop = Shop(cluster=ON | {"mode": mode})
     shop.deploy("a", serviceAccountName="bare")
     shop.tokenless.add("shop/bare")
     patch, delete = commands_in(shop.report().out)

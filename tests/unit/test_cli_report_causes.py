@@ -4,12 +4,13 @@ Where the advice is a command, tests/e2e/test_cli_report.py runs it as it is pri
 """
 
 from datetime import timedelta
+from itertools import product
 
 import pytest
 
 from guard_defaults.cli.report.causes import Cause, Urgency
 from guard_defaults.coverage.installation import CannotRead
-from tests.support.objects import ACTIVATE, INTERVAL, ON, URL
+from tests.support.objects import ACTIVATE, GUARDED, INTERVAL, ON, URL
 from tests.support.reporting import BLOCKING, LEARNING, NOW, SET_UP, Shop, commands_in
 
 OFF = {ACTIVATE: "disable"}
@@ -137,7 +138,26 @@ def the_selector_misses_it(shop):
     yield
     shop.policies["cluster"] = ON
     assert detail(shop) == Cause.NEEDS_ROLLOUT.label
+    shop.roll_out()
+
+
+@scenario(Cause.NOT_SELECTED)
+def guard_was_taken_off_and_only_the_template_still_has_it(shop):
     shop.deploy("a")
+    shop.policies["cluster"] = ON | {"objectSelector": {"matchLabels": {"tier": "web"}}}
+    shop.roll_out()
+    yield
+    shop.policies["cluster"] = ON
+    shop.roll_out()
+
+
+@scenario(Cause.OLD_REVISION)
+def the_team_switched_guard_on_itself_and_pinned_a_revision_from_before(shop):
+    del shop.policies["cluster"]
+    shop.deploy("a")
+    shop.deploy("a", shares=[30, 70], annotations={"guard.knative.dev/enabled": "true"})
+    yield
+    shop.route("a", {2: 100})
 
 
 @scenario(Cause.REDIRECTED)
@@ -216,3 +236,19 @@ def test_the_advice_mends_the_cause(name):
 def test_every_cause_that_needs_mending_is_tried():
     to_mend = {cause for cause in Cause if cause.urgency < Urgency.ALLOWED}
     assert {cause for cause, _ in SCENARIOS.values()} | MENDED_BY_COMMANDS == to_mend
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [None, ON, ON | {"mode": "Enforce"}, ON | {"mode": "Audit"}, {"guard": {"enabled": False}}],
+)
+def test_a_service_that_does_not_block_always_gets_advice_and_never_a_rollout_twice(policy):
+    deploys = [{}, {"annotations": OFF}, {"annotations": GUARDED | {URL: "https://x"}}, TOKENLESS]
+    no_advice = ("", Cause.OVERRIDDEN.label, Cause.NEEDS_ROLLOUT.label, Cause.LOSES_EXTENSION.label)
+    for before, old, new in product([{}, {"cluster": ON}], deploys, deploys):
+        shop = Shop(**before)
+        shop.deploy("a", **old)
+        shop.deploy("a", shares=[50, 50], **new)
+        shop.policies = {"cluster": policy} if policy else {}
+        shop.roll_out()
+        assert detail(shop).partition(": ")[0] not in no_advice, (before, old, new)

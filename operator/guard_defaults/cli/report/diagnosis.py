@@ -18,6 +18,7 @@ from guard_defaults.coverage.protection import as_guard_reads
 from guard_defaults.coverage.transforms import Revision
 from guard_defaults.knative import TOKEN, Annotations
 from guard_defaults.policy.decision import decide
+from guard_defaults.policy.normalized import is_active
 from guard_defaults.policy.ownership import StoredTemplate
 from guard_defaults.policy.policies import NO_POLICIES, Policy
 
@@ -82,6 +83,9 @@ class _Examination:
         if row.assessment.exclusion:
             yield Diagnosis(Cause.EXCLUDED)
         if row.state == "violating":
+            # Mending a token takes more than the refusal says: the pods must be replaced too.
+            if any(violation.key == TOKEN for violation in self._compliance.decision.violations):
+                yield from self._rest_of_guards_needs()
             yield Diagnosis(Cause.REFUSED, self._compliance.decision.refusals)
         yield from self._lost_extensions()
         exemption = row.assessment.resolution.exemption
@@ -90,13 +94,16 @@ class _Examination:
             if row.protection.level == "guarded":
                 yield from self._outdated_values()
             yield Diagnosis(Cause.EXEMPT, [describe_exemption(exemption)])
-        if "no-policy" in row.protection.reasons:
+        # A template keeps its values after a rollout has taken Guard off the Revisions.
+        is_off = not {"no-policy", "old-revision"}.isdisjoint(row.protection.reasons)
+        if is_off and not is_active(self._compliance.decision.normalized, GUARD_ACTIVATE):
             yield from self._audit_refusals()
             yield self._no_policy()
         yield from self._own_values()
         yield from self._rest_of_guards_needs()
         yield from self._unknowns()
         yield from self._outdated_values()
+        yield from self._old_revisions()
         yield from self._audit_refusals()
         if of_cluster := diagnose_cluster(row):
             yield of_cluster
@@ -107,9 +114,8 @@ class _Examination:
 
     def _lost_extensions(self) -> Iterator[Diagnosis]:
         """An extension that we switched on, and that the policies no longer give."""
-        stored, compliance = self._workload.stored, self._compliance
-        lost = describing.extensions_lost(stored.values, compliance.decision.values)
-        for judged in compliance.revisions:
+        lost: set[str] = set()
+        for judged in self._compliance.revisions:
             lost |= describing.extensions_lost(*_before_and_after_rollout(judged))
         if lost:
             yield Diagnosis(Cause.LOSES_EXTENSION, [f"{name}-activate" for name in sorted(lost)])
@@ -154,7 +160,7 @@ class _Examination:
             if option != POD_INFO:
                 values[entry.source] = option, entry.value
         wanted = self._row.assessment.resolution.wanted
-        intended = {GUARD_ACTIVATE: qpoptions.ENABLE, POD_INFO: "enabled", **wanted}
+        intended = {**wanted, GUARD_ACTIVATE: qpoptions.ENABLE, POD_INFO: "enabled"}
         return {
             key: users[key]
             for key, (option, value) in values.items()
@@ -183,12 +189,9 @@ class _Examination:
         namespace, account = self._workload.namespace, revision.service_account
         if revision.automount_token is None:
             # A pod gets its token only when it is created, and a rollout replaces the pods anyway.
-            pods = (
-                "-l",
-                f"{SERVING}/revision",
-                f"--field-selector=spec.serviceAccountName={account}",
-            )
-            replace_pods = self._shell.kubectl("delete", "pods", "-n", namespace, *pods)
+            users = f"--field-selector=spec.serviceAccountName={account}"
+            pods = "pods", "-n", namespace, "-l", f"{SERVING}/revision", users
+            replace_pods = self._shell.kubectl("delete", *pods)
             if (judged := self._compliance.of_revision(revision.name)) and judged.in_place:
                 replace_pods = self._shell.guard_defaults("rollout", self._row.title)
             patch = self._shell.patch("serviceaccount", account, namespace, {TOKEN: None})
@@ -237,15 +240,15 @@ class _Examination:
         if template_lacks or (newest and newest.changes):
             yield Diagnosis(Cause.NEEDS_DEPLOY, facts)
 
+    def _old_revisions(self) -> Iterator[Diagnosis]:
+        """What is left once all that a rollout or a deploy can mend has been ruled out."""
         for serving in self._row.revisions:
-            name, _, _, is_own = serving.reachable
+            name, reasons = serving.reachable.name, serving.protection.reasons
             if serving.differing_keys:
                 differing = ", ".join(at_most(serving.differing_keys))
                 yield Diagnosis(Cause.OLD_REVISION, [f"{name} differs in {differing}"])
-            if not is_own and serving.protection.has_gap and not diagnose_cluster(self._row):
-                yield Diagnosis(
-                    Cause.OLD_REVISION, [f"{name} is another workload's, and unguarded"]
-                )
+            if serving.protection.has_gap and reasons != ("cluster-not-ready",):
+                yield Diagnosis(Cause.OLD_REVISION, [f"{name} is not guarded"])
 
     def _audit_refusals(self) -> Iterator[Diagnosis]:
         refusals = [
