@@ -302,9 +302,8 @@ class _Examination:
 
 
 def _before_and_after_rollout(judged: RevisionCompliance) -> tuple[Annotations, Annotations]:
-    before = judged.revision.template.values
-    after = {**before, **{key: new and new.value for key, _, new in judged.in_place}}
-    return before, {key: value for key, value in after.items() if value is not None}
+    template = judged.revision.template
+    return template.values, describing.values_after(judged.in_place, template)
 
 
 def _as_read(option: str, value: str) -> str:
