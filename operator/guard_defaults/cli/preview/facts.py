@@ -19,6 +19,8 @@ from guard_defaults.policy.selectors import Labels
 class PreviewFacts(Facts):
     """A cluster that holds only the policies and the input. A subclass adds stored objects."""
 
+    explains_deploys = False
+
     def __init__(self, assessor: Assessor, namespace: str, documents: Iterable[Document]) -> None:
         self.assessor = assessor
         self.default_namespace = namespace
@@ -33,10 +35,6 @@ class PreviewFacts(Facts):
     @property
     def policies(self) -> PolicySet:
         return self.assessor.policies
-
-    @property
-    def explains_deploys(self) -> bool:
-        return False
 
     async def namespace_labels(self, namespace: str) -> Labels | None:
         return None if self.assessor.exclusion(namespace) else self.assessor.labels(namespace)
