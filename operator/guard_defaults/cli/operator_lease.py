@@ -45,7 +45,7 @@ def lease_problem(lease: Object, now: datetime) -> str | None:
     renewed = min(filter(None, times), default=None)
     if get(lease, "spec", "holderIdentity") and renewed and now - renewed <= STALE_AFTER:
         return None
-    since = f" since {format_time(renewed.replace(microsecond=0))}" if renewed else ""
+    since = f" since {format_time(renewed)}" if renewed else ""
     return (
         f"{_NOT_RUNNING}: its Lease has not been renewed{since}. "
         f"Look at its pods in namespace {lease['metadata']['namespace']}"

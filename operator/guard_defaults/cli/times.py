@@ -12,4 +12,4 @@ def parse_time(text: str | None) -> datetime | None:
 
 
 def format_time(time: datetime) -> str:
-    return time.astimezone(UTC).isoformat().replace("+00:00", "Z")
+    return time.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")

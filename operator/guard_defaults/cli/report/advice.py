@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from guard_defaults.cli import output, shell
+from guard_defaults.cli import output
+from guard_defaults.cli.report import shell
 from guard_defaults.cli.report.causes import Cause, Urgency
 from guard_defaults.cli.report.diagnosis import Diagnosis
 

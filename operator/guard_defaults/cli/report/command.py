@@ -13,9 +13,9 @@ from guard_defaults.cli.report.diagnosis import Diagnosis, diagnose, diagnose_cl
 from guard_defaults.cli.report.guardian_warnings import GuardianWarnings
 from guard_defaults.cli.report.reading import Snapshot
 from guard_defaults.cli.report.rows import Row
+from guard_defaults.cli.report.shell import Shell
 from guard_defaults.cli.report.summary import Summary
 from guard_defaults.cli.report.table import Table
-from guard_defaults.cli.shell import Shell
 from guard_defaults.policy.validated import ValidatedPolicy
 
 

@@ -10,7 +10,7 @@ from guard_defaults.api.text import at_most, quoted
 from guard_defaults.cli import describing
 from guard_defaults.cli.report.causes import Cause, Urgency
 from guard_defaults.cli.report.rows import Row
-from guard_defaults.cli.shell import Command, Shell
+from guard_defaults.cli.report.shell import Command, Shell
 from guard_defaults.cli.times import format_time
 from guard_defaults.cluster.listers import Scope
 from guard_defaults.coverage.compliance import RevisionCompliance

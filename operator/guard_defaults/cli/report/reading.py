@@ -22,6 +22,7 @@ from guard_defaults.cli.scope import (
     warn_of_policies_not_in_force,
     with_policies,
 )
+from guard_defaults.cli.times import format_time
 from guard_defaults.cluster import installation, listers
 from guard_defaults.cluster.listers import Scope
 from guard_defaults.cluster.workload_lister import WorkloadLister
@@ -44,9 +45,9 @@ class Snapshot(NamedTuple):
     forbidden: Collection[Resource]
     """The kinds that the user may not list."""
     provenance: Provenance
-    operator_problem: str | None = None
+    operator_problem: str | None
     """A warning, if the operator is not running."""
-    proposed_names: Collection[str] = ()
+    proposed_names: Collection[str]
     """The names of the policies in the files of `--policies`."""
 
 
@@ -54,7 +55,7 @@ async def read(
     cluster: Cluster, arguments: argparse.Namespace, proposal: Mapping[str, ValidatedPolicy]
 ) -> Snapshot:
     """`proposal` holds the policies of `--policies`, which replace stored ones of the same name."""
-    generated_at = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    generated_at = format_time(datetime.now(UTC))
     scope = await scope_of(arguments, cluster, default_to_all=bool(proposal))
     try:
         policy_objects = await listers.policy_objects(cluster)
@@ -123,13 +124,7 @@ def _progress() -> Iterator[Callable[[Resource], None]]:
     if not output.is_terminal(sys.stderr):
         yield lambda _: None
         return
-    columns = SpinnerColumn(), "{task.description}: {task.completed:,}", TimeElapsedColumn()
+    columns = SpinnerColumn(), "{task.description}: {task.completed:,} objects", TimeElapsedColumn()
     with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Reading", total=None)
-
-        def on_read(resource: Resource) -> None:
-            description = f"Reading {resource.plural}"
-            count = bar.tasks[0].completed if bar.tasks[0].description == description else 0
-            bar.update(task, description=description, completed=count + 1)
-
-        yield on_read
+        yield lambda resource: bar.update(task, description=f"Reading {resource.plural}", advance=1)

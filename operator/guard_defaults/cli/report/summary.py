@@ -66,7 +66,7 @@ class Summary:
             yield f"Unguarded by namespace: {self._worst_namespaces()}."
         for policy, counts in sorted(self._states_under_enforce.items()):
             outcome = f"would change {counts['outdated']} and refuse {counts['violating']}"
-            yield f"Under Enforce, policy {policy} (Audit) {outcome} at their next deploy."
+            yield f"Under Enforce, policy {policy} (Audit) {outcome}."
         if has_proposal:
             workloads = counted(self._affected_by_proposal, "workload")
             yield f"The proposal changes the next deploy of {workloads}."

@@ -1,4 +1,4 @@
-"""The shell commands that `report` and `rollout` suggest. Each can be pasted and run as it is."""
+"""The shell commands that `report` suggests. Each can be pasted and run as it is."""
 
 import argparse
 import json
