@@ -98,9 +98,3 @@ class Assessor:
 
         stored = with_token(workload.stored, workload.service_account)
         return workload.with_revision_templates(of_revision)._replace(stored=stored)
-
-
-def assess_template(assessor: Assessor, obj: dict) -> Assessment:  # type: ignore[type-arg]
-    namespace, name = obj["metadata"]["namespace"], obj["metadata"]["name"]
-    labels = obj["metadata"].get("labels") or {}
-    return assessor.assess(Workload("Service", namespace, name, labels, StoredTemplate.of(obj), []))

@@ -164,11 +164,3 @@ def _state_under(
     if any(change.key in wanted for change in changes):
         return "outdated"
     return "current"
-
-
-from guard_defaults.policy.ownership import StoredTemplate  # noqa: E402, F401
-
-
-def overridden_by_user(resolution: Resolution, decision: Decision) -> list[str]:
-    annotations = decision.normalized
-    return [key for key, value in resolution.wanted.items() if differing(annotations, key, value)]

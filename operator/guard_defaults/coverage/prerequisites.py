@@ -252,6 +252,3 @@ def _parse_url(url: str) -> tuple[bool, str | None, int]:
         return uses_tls, parts.hostname, parts.port or (443 if uses_tls else 80)
     except ValueError:  # A port that is no number, or brackets around what is no IPv6 address.
         return True, repr(url), 443
-
-
-Problem = str
