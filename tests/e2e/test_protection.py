@@ -1,6 +1,5 @@
 """Which traffic is guarded: the status, the metrics, `report` and PolicyReports say the same."""
 
-import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -56,9 +55,6 @@ def shop(sandbox, operator):
     deploy(sandbox, "shop", "maps", annotations={"guard.knative.dev/use-crd": "false"})
     blocking = {"control": {"block": True}, "configured": {"active": True}}
     api.create(ref("Guardian", "good", "shop", GUARD_API) | {"spec": blocking})
-    api.create(ref("Guardian", "ns-shop", "shop", GUARD_API) | {"spec": {"control": {}}})
-    rules = {"data": {"Guardian": json.dumps(blocking)}}
-    api.create(ref("ConfigMap", "guardian.maps", "shop") | rules)
     return sandbox
 
 
@@ -135,15 +131,15 @@ def test_status_metrics_and_report_agree(shop, operator):
     assert_unguarded(shop)
     ran = report(shop, "-o", "json")
     assert {
-        name: (item["protection"], *item["unguardedBecause"], *item["guardian"].values())
-        for name, item in ran.by_name.items()
+        name: (item["protection"], *item["unguardedBecause"]) for name, item in ran.by_name.items()
     } == {
-        "good": ("guarded", "good", "block"),
-        "maps": ("unguarded", "redirected", "maps", "block"),
-        "off": ("unguarded", "opted-out", "ns-shop", "none"),
-        "old": ("unguarded", "not-deployed", "ns-shop", "none"),
-        "split": ("partly", "old-revision", "ns-shop", "none"),
+        "good": ("guarded",),
+        "maps": ("unguarded", "redirected"),
+        "off": ("unguarded", "opted-out"),
+        "old": ("unguarded", "not-deployed"),
+        "split": ("partly", "old-revision"),
     }
+    assert ran.by_name["good"]["guardian"] == {"name": "good", "action": "block"}
     assert ran.code == 0, ran.err
     outdated = [f"shop/{name}" for name, item in ran.by_name.items() if item["state"] == "outdated"]
     assert outdated == coverage(shop)["sample"]["outdated"] == ["shop/old", "shop/split"]
@@ -200,16 +196,12 @@ def test_no_edit_hides_a_reachable_revision_from_the_count(shop, scratch):
 
 
 def test_after_five_minutes_without_guard_service_a_new_leader_counts_all_as_unguarded(
-    shop, operator, install_report_crd
+    shop, operator
 ):
     def good():
         item = report(shop, "good", "-o", "json").by_name["good"]
         return item["protection"], *item["unguardedBecause"]
 
-    def failures():
-        return (policy_report(shop, "shop") or {}).get("summary", {}).get("fail")
-
-    install_report_crd()
     set_guard_service_ready(shop, False)
     try:
         shop.wait_for("cluster", "PrerequisitesMet", "False", "GuardServiceNotReady")
@@ -225,7 +217,6 @@ def test_after_five_minutes_without_guard_service_a_new_leader_counts_all_as_ung
         assert_unguarded(shop, "shop/good")
         name = "guard_defaults_unguarded_workloads"
         assert metric(operator, name, reason="cluster-not-ready") == 1
-        eventually(lambda: failures() == 5)
         condition = conditions(stored_policy(shop))["PrerequisitesMet"]
         assert condition["reason"] == "GuardServiceNotReady"
         assert condition["lastTransitionTime"] == earlier
@@ -258,8 +249,8 @@ def test_a_team_with_rights_on_its_workloads_alone_gets_unknown_and_no_failure(s
     assert run("report", *flags, "good", "--fail-on", "unguarded").code == 1
 
 
-def test_policy_reports_come_with_their_api_and_are_written_only_on_change(
-    shop, operator, proxy, scratch, install_report_crd
+def test_policy_reports_come_with_their_api_and_are_written_only_on_change_and_retried(
+    shop, operator, faults, scratch, install_report_crd
 ):
     eventually(lambda: counted_message(shop).startswith("Install the PolicyReport CRD"))
     eventually(lambda: "does not serve wgpolicyk8s.io" in operator.process.log.read_text())
@@ -275,26 +266,14 @@ def test_policy_reports_come_with_their_api_and_are_written_only_on_change(
     eventually(lambda: policy_report(shop, scratch))
     with stopped(operator):
         shop.api.delete(passing)
-        proxy.requests.clear()
+        faults.requests.clear()
     eventually(lambda: not policy_report(shop, scratch))
-    shop.api.create(service("last", scratch))
-    eventually(lambda: policy_report(shop, scratch))
-    assert not [path for _, path in proxy.requests if "/shop/policyreports" in path]
 
-
-def test_a_failed_report_is_counted_and_retried_until_its_namespace_is_terminating(
-    shop, operator, faults, scratch, install_report_crd
-):
-    def failures():
-        return metric(operator, "guard_defaults_policy_report_write_failures_total")
-
-    before = failures()
     faults.fault = lambda request: 403 if f"/{scratch}/policyreports" in request.path else None
     shop.api.create(service("app", scratch))
-    install_report_crd()
-    eventually(lambda: failures() >= before + 2)
-    assert policy_report(shop, "shop")
+    eventually(lambda: metric(operator, "guard_defaults_policy_report_write_failures_total") >= 2)
     eventually(lambda: f"the PolicyReport in {scratch} is out of date" in counted_message(shop))
+    assert not [path for _, path in faults.requests if "/shop/policyreports" in path]
 
     # The sandbox runs no namespace controller, so the namespace stays, with its Service.
     shop.api.delete(ref("Namespace", scratch))

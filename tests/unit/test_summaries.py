@@ -1,17 +1,23 @@
 """What the leader keeps of an object does not grow with what a tenant puts in it."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
-from guard_defaults.controller.coverage.informers import MAX_EXCESS_BYTES
+from guard_defaults.cluster.policy_cache import PolicyCache
+from guard_defaults.controller.coverage.informers import (
+    MAX_EXCESS_BYTES,
+    MAX_READS,
+    WorkloadInformers,
+)
 from guard_defaults.coverage.assessment import Assessor
 from guard_defaults.coverage.transforms import TOO_LARGE, Summarizer
 from guard_defaults.knative import PodTemplate
 from guard_defaults.policy.decision import MAX_ANNOTATION_BYTES, decide, size_of
 from tests.support.deciding import policy_set
 from tests.support.objects import ACTIVATE, ON, RECORD, owned, revision, service
-from tests.support.workloads import deployed, index_of, workloads_of
+from tests.support.workloads import deployed, index_of, put, revision_of, traffic, workloads_of
 
 POLICIES = policy_set({"a": ON | {"templateAnnotations": {"read": "1"}}})
 LONG = "x" * 100_000
@@ -54,6 +60,28 @@ def test_a_change_shows_in_a_template_that_is_too_large_to_keep():
     one, other = (service(annotations={f"{ACTIVATE}-x": LONG + end}) for end in "12")
     summarize = leaders_summarizer().summarize
     assert summarize("Service", one) != summarize("Service", other)
+
+
+@pytest.mark.parametrize(("tags", "is_read"), [(MAX_READS, True), (MAX_READS + 1, False)])
+async def test_what_is_too_large_to_keep_is_read_again_up_to_a_limit(tags, is_read):
+    own = {f"{ACTIVATE}-x": "enable=" + LONG}
+    stored = service(annotations=own) | traffic({f"hello-{n}": "tag" for n in range(tags)})
+    objects = {
+        obj["metadata"]["name"]: obj
+        for obj in [stored, *(revision_of(stored, n) for n in range(tags))]
+    }
+
+    async def get(path, query):
+        return {"items": [objects[query["fieldSelector"].removeprefix("metadata.name=")]]}
+
+    informers = WorkloadInformers(SimpleNamespace(get=get), PolicyCache(None, set()))
+    informers.index.summarizer = informers.summarizer
+    for obj in objects.values():
+        put(informers.index, obj)
+    workload = await informers.workload("Service", "default/hello")
+    templates = [workload.stored, *(each.revision.template for each in workload.reachable)]
+    assert [each.values for each in templates] == ([own] * (tags + 1) if is_read else [{}])
+    assert workload.has_template == is_read
 
 
 def test_all_that_a_policy_gives_is_kept_however_large():
