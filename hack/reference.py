@@ -4,7 +4,7 @@
 # ruff: noqa: E501
 
 from guard_defaults.api import names
-from guard_defaults.crd import definition as crd
+from hack.crd import definition as crd
 
 INTRODUCTION = f"""\
 # GuardDefaults reference

@@ -1,7 +1,7 @@
 """The values schema: limits from here, text from values.yaml, and `defaults` from the CRD."""
 
 from guard_defaults.api import durations
-from guard_defaults.crd import definition as crd
+from hack.crd import definition as crd
 from hack.values import documented
 
 _LABEL = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"

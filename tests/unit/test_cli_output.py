@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 from datetime import UTC, datetime
 
 import pytest
@@ -15,6 +16,8 @@ from guard_defaults.cli.files.syntax import Parser
 from guard_defaults.cli.findings import print_finding
 from guard_defaults.cli.output import StatusWord
 from guard_defaults.cli.report import formats
+from guard_defaults.flags.commands import build_parser
+from guard_defaults.flags.shared import kubectl_flags
 from guard_defaults.policy.policies import NO_POLICIES
 from guard_defaults.policy.strict_traffic import rollback_exemption_command
 
@@ -78,6 +81,12 @@ def test_colour_only_tints_a_status_word_and_only_on_a_terminal(
     file.isatty = lambda: is_terminal
     output.table([["failed", StatusWord("unguarded"), "note"]], file=file)
     assert file.getvalue() == f"failed   {status}   note\n"
+
+
+def test_a_printed_command_asks_for_a_kubeconfig_that_came_from_a_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    arguments = build_parser().parse_args(["report", f"--kubeconfig={tmp_path / 'pipe'}"])
+    assert kubectl_flags(arguments) == ["--kubeconfig=YOUR-KUBECONFIG"]
 
 
 def test_only_our_own_command_gets_a_line_to_itself():

@@ -313,11 +313,10 @@ def test_an_exemption_that_keeps_defaults_allows_an_opt_out_and_guards_any_other
     )
 
 
-def test_an_exemption_whose_priority_is_too_low_is_warned_of(preview):
+def test_an_exemption_whose_priority_is_too_low_says_what_it_covers(preview):
     ran = preview([service(annotations={ACTIVATE: "disable"})], [ENFORCE, keeping(priority=0)])
     assert ran.code == 1
-    assert ran.entry("warning").startswith("warning: policy free: raise spec.priority to 10")
-    assert "warning" not in preview([service("other")], [ENFORCE, keeping(priority=0)]).out
+    assert "opt out of every policy of priority 0 or lower" in ran.entry("policy free")
 
 
 def test_a_policys_warnings_are_shown(preview):

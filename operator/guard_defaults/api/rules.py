@@ -1,6 +1,6 @@
 """The rules for single strings in a spec: keys, names, durations, URLs and times.
 
-Each is stated once, here. `validation` applies it in Python, and `crd.schema_rules` turns it into
+Each is stated once, here. `validation` applies it in Python, and hack/crd/ turns it into
 CEL for the API server. So a pattern must mean the same to Python's `re` and to Go's RE2.
 """
 

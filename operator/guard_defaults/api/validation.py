@@ -1,6 +1,6 @@
 """Validating the spec of a GuardDefaults, for the webhook, the status and the command line.
 
-It looks at one spec by itself. The CRD refuses the same errors with CEL (`crd.schema_rules`), and
+It looks at one spec by itself. The CRD refuses the same errors with CEL (see hack/crd/), and
 shares the messages below. The warnings are in `pitfalls`.
 """
 

@@ -1,1 +1,1 @@
-"""The CustomResourceDefinition of GuardDefaults, generated from the models."""
+"""The CustomResourceDefinition of GuardDefaults, which `make generate` writes into this package."""

@@ -2,6 +2,7 @@
 
 import argparse
 from argparse import ArgumentParser
+from pathlib import Path
 
 from guard_defaults.flags import values
 
@@ -24,7 +25,11 @@ def add_connection(parser: ArgumentParser) -> None:
 
 def kubectl_flags(arguments: argparse.Namespace) -> list[str]:
     """The flags that make kubectl connect as this command does. They are not quoted for a shell."""
-    flags = [("kubeconfig", arguments.kubeconfig), ("context", arguments.context)]
+    kubeconfig = arguments.kubeconfig
+    # A pipe is gone by then. Leaving the flag out would aim the command at another cluster.
+    if kubeconfig and Path(kubeconfig).is_fifo():
+        kubeconfig = "YOUR-KUBECONFIG"
+    flags = [("kubeconfig", kubeconfig), ("context", arguments.context)]
     flags.append(("as", arguments.as_user))
     flags += [("as-group", group) for group in arguments.as_groups or ()]
     return [f"--{name}={value}" for name, value in flags if value]

@@ -7,7 +7,6 @@ the whole request: each deploy tool merges it into the stored object in a way of
 import asyncio
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from guard_defaults import knative
@@ -25,7 +24,7 @@ from guard_defaults.api.unstructured import MalformedError, get, put
 from guard_defaults.cli.files.shapes import name_of
 from guard_defaults.cli.preview.facts import PreviewFacts
 from guard_defaults.cli.preview.subjects import Subject
-from guard_defaults.policy import conflicts, revisions, shorthand
+from guard_defaults.policy import revisions, shorthand
 from guard_defaults.policy.ownership import StoredTemplate, tool_of, users_annotations
 from guard_defaults.policy.policies import Resolution
 
@@ -96,7 +95,6 @@ async def _preview(
             annotations = revisions.at_creation(resolution, pod).annotations
             revision = StoredTemplate.of_pod(pod._replace(annotations=annotations))
         if subject.is_workload and resolution:
-            review.warnings += _exemption_warnings(facts, review, resolution)
             review.warnings += _unnamed_values(facts, review, resolution)
             if not (refusal and stored):
                 facts.note_deploy(namespace, review.object, stored)
@@ -166,19 +164,3 @@ def _unnamed_values(facts: PreviewFacts, review: Review, resolution: Resolution)
             f"the stored {review.old['kind']} has {', '.join(at_most(unnamed))}, which the file "
             "does not name; this preview holds if your deploy tool removes that"
         )
-
-
-def _exemption_warnings(
-    facts: PreviewFacts, review: Review, resolution: Resolution
-) -> Iterator[str]:
-    """A warning for each Enforce policy that outranks the workload's strongest exemption."""
-    exemption = resolution.relaxed_by or resolution.hidden_by
-    if exemption is None:
-        return
-    for warning in conflicts.exemption_warnings(
-        replace(exemption, workloads=frozenset([f"{review.namespace}/{name_of(review.object)}"])),
-        facts.policies,
-        facts.assessor.namespaces,
-        workload_labels=lambda namespace, name: knative.labels_of(review.object),
-    ):
-        yield f"policy {exemption.name}: {warning}"

@@ -1,0 +1,1 @@
+"""Generates the CustomResourceDefinition of GuardDefaults from the models."""
