@@ -231,6 +231,21 @@ def test_with_no_old_pod_running_the_layer_holds_until_a_new_one_is_ready(
     assert not any(map(sandbox.api.find, LAYER))
 
 
+@pytest.mark.parametrize(("version", "helm"), [("0.3.0", 4)])
+def test_an_upgrade_that_may_leave_no_pod_is_refused_while_the_layer_is_bound(
+    sandbox, release, old, helm
+):
+    release.install("--set=hostNetwork=true,replicaCount=1", chart=old[0])
+    bound = {"policyName": NAME, "validationActions": ["Deny"]}
+    binding = sandbox.api.create(ref("ValidatingAdmissionPolicyBinding", NAME) | {"spec": bound})
+    refused = chart_docs.run(sandbox, f"! {HELM_UPGRADE}", helm)
+    assert "Upgrade with one more replica" in refused.stderr
+
+    sandbox.api.delete(binding)
+    release.upgrade("--reset-then-reuse-values")
+    assert not any(map(sandbox.api.find, LAYER))
+
+
 @pytest.mark.usefixtures("node")
 @pytest.mark.parametrize(("version", "helm"), [("0.3.0", None)])
 def test_the_plain_manifests_upgrade_too(sandbox, release, old, tmp_path, namespace):

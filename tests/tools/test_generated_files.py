@@ -10,7 +10,12 @@ from hack.generate import FILES
 from tests.support.objects import ROOT
 
 # The digest of the definition at each revision.
-REVISIONS = {1: "ef483be13f047615", 2: "f1e2f861c851c290", 3: "2266887b6cdc9c05"}
+REVISIONS = {
+    1: "ef483be13f047615",
+    2: "f1e2f861c851c290",
+    3: "2266887b6cdc9c05",
+    4: "cca105c02da1b06d",
+}
 
 
 @pytest.mark.parametrize("path", FILES)

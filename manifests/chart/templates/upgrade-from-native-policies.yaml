@@ -11,15 +11,25 @@ A release that had nativePolicies.enabled has admission policies, which the Clus
 and webhooks that fail open because those policies hold. Helm deletes the role as soon as it has
 updated the Deployment, and Kubernetes then deletes the admission policies.
 
-That is safe while old pods run: they answer every call, and their leader closes the webhooks. If
-none is ready, or they must stop before new ones start, nothing would check a deploy. So in that case
-the role stays in the release, with no rights, and its twin deletes it: Helm clears a hook's name
-before and after it runs the hook, which under --wait is when the new pods are ready.
+That is safe while an old pod runs: it answers every call, and its leader closes the webhooks. If none
+is ready, nothing would check a deploy. So then the role stays in the release, with no rights, and
+its twin deletes it: Helm clears a hook's name before and after it runs the hook, which under --wait
+is when the new pods are ready.
+
+Neither holds if the Deployment may have no pod at all, since --wait then returns at once.
 */}}
 {{- $name := "guard-defaults-native" }}
 {{- if and .Release.IsUpgrade (lookup "rbac.authorization.k8s.io/v1" "ClusterRole" "" $name) }}
+{{- $isOn := lookup "admissionregistration.k8s.io/v1" "ValidatingAdmissionPolicyBinding" "" "guard-defaults" }}
+{{- if and $isOn (le (int .Values.replicaCount) (ternary 1 0 .Values.hostNetwork)) }}
+  {{- fail (print
+    "With this replicaCount, no pod would check deploys while the admission policies of nativePolicies go. "
+    "Upgrade with one more replica. Or first set nativePolicies.enabled=false with the chart that is installed, "
+    "and wait until the policies' condition OutageSafe says SwitchedOff."
+  ) }}
+{{- end }}
 {{- $deployment := lookup "apps/v1" "Deployment" .Release.Namespace "guard-defaults" }}
-{{- if or .Values.hostNetwork (not (dig "status" "readyReplicas" 0 $deployment)) }}
+{{- if not (dig "status" "readyReplicas" 0 $deployment) }}
 {{ include "guard-defaults.clusterRole" (list . $name) }}
 ---
 {{ include "guard-defaults.clusterRole" (list . $name) }}
