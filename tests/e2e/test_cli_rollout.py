@@ -138,6 +138,7 @@ def test_the_same_file_again_and_the_next_deploy_behave_as_without_it(team):
 def test_a_value_that_crashes_stops_at_the_first_batch_and_is_taken_back(team):
     team.deploy("asleep", "b", "c", "d")
     team.serving.idle = {"asleep-00001"}
+    team.serving.catch_up()
     team.pods_with_guard(Pods.CRASH)
     team.cluster.set_policy(mode="Enforce", **ON)
     untouched = [team.serving.revision(name) for name in ("asleep-00001", "d-00001")]
@@ -188,16 +189,17 @@ def test_a_revision_that_is_scaled_to_zero_while_its_new_pods_crash_is_taken_bac
 def test_a_batch_is_waited_for_with_one_list(team):
     team.deploy(*"abcdef")
     team.cluster.set_policy(**ON)
-    # One list makes the plan, and one comes before the writes.
-    with after_lists_of_deployments(2, team.serving.catch_up) as paths:
+    # The first list comes before the writes.
+    with after_lists_of_deployments(1, team.serving.catch_up) as paths:
         assert team.rollout("--batch=6")[0] == 0
-    assert sum(path.endswith("/deployments") for path in paths) == 3
+    assert sum(path.endswith("/deployments") for path in paths) == 2
 
 
 def test_a_revision_with_no_pods_waits_for_proof_from_any_namespace_or_for_the_flag(team):
     elsewhere, own = team.cluster.namespace(), {"guard-config-podname": team.namespace}
     team.deploy("a", "b")
     team.serving.idle = {"a-00001", "b-00001"}
+    team.serving.catch_up()
     with Serving(team.cluster, elsewhere) as serving:
         serving.deploy(service("c", elsewhere))
         team.cluster.set_policy(qpoptions=own, **ON)
@@ -257,6 +259,15 @@ def test_without_waiting_a_later_run_tells_how_it_went(team):
         ran = team.run("rollout", QUICKLY)
     assert ran.code == 1
     assert "Knative has not passed the values to its Deployment" in ran.line("a-00001 failed")
+
+
+def test_a_later_run_also_reports_old_pods_that_an_earlier_one_meant_to_switch_off(team):
+    team.cluster.set_policy(**ON)
+    team.deploy("a")
+    team.cluster.delete_policies()
+    team.serving.pods = lambda revision: Pods.REPLICA_FAILURE
+    assert team.rollout("--include=switch-off", "--no-wait") == (0, {"a-00001": "requested"})
+    assert team.rollout("--include=switch-off") == (1, {"a-00001": "failed revision-failed"})
 
 
 def test_going_back_is_the_same_command_but_must_be_asked_for(team):

@@ -28,17 +28,17 @@ def running(values=None, **fields):
     return Deployment(values or {}, True, True, False, None)._replace(**fields)
 
 
-def step_for(specs, annotations=None, include=(), name="a", namespace="default", deployment=None):
-    """The step for a Service's one Revision, or None."""
+def step_for(specs, annotations=None, include=(), name="a", namespace="default", has_pods=False):
+    """The step for a Service's one Revision."""
     obj = service(name, namespace, annotations=annotations) | traffic({f"{name}-00001": 100})
     (workload,) = workloads_of(index_of([obj, revision_of(obj)]))
-    planner = plan.Planner({f"{namespace}/{name}-00001": deployment}, (), include)
+    planner = plan.Planner({f"{namespace}/{name}-00001"} if has_pods else (), (), (), include)
     assessment = Assessor(policy_set(specs), {}).assess(workload)
-    return next(planner.steps(workload, assessment, []), None)
+    return next(planner.steps(workload, assessment, []))
 
 
 def outcome(step):
-    return " ".join([step.result, *step.reasons, *step.warnings]) if step else None
+    return " ".join([step.result, *step.reasons, *step.warnings])
 
 
 @pytest.mark.parametrize("flags", [[""], ["-n", ""], ["-n", "a,"], ["--namespace-selector", " "]])
@@ -74,7 +74,7 @@ def test_an_extension_is_switched_off_only_if_the_cause_is_included(specs, reaso
         ({"on": ON, "free": EXEMPT}, None, "skipped exempt"),
         ({"on": TUNED, "free": EXEMPT}, ours(GUARDED), "planned"),
         ({"on": ON | {"priority": 9}, "free": EXEMPT}, None, "planned"),
-        ({"on": ON, "free": HIDING}, None, None),
+        ({"on": ON, "free": HIDING}, None, "ready"),
     ],
 )
 def test_an_exempt_workload_is_not_given_an_extension_but_takes_other_changes(
@@ -86,11 +86,11 @@ def test_an_exempt_workload_is_not_given_an_extension_but_takes_other_changes(
 @pytest.mark.parametrize(
     ("spec", "own", "expected"),
     [
-        (ON, {ACTIVATE: "disable"}, None),
+        (ON, {ACTIVATE: "disable"}, "ready"),
         (ON, {ACTIVATE: "true"}, "skipped violating"),
         (ON | {"mode": "Enforce"}, {ACTIVATE: "disable"}, "skipped violating"),
         (ON | {"mode": "Enforce"}, {URL: "https://elsewhere"}, "planned violating"),
-        ({"templateAnnotations": {"a": "b"}}, None, None),
+        ({"templateAnnotations": {"a": "b"}}, None, "ready"),
     ],
 )
 def test_a_teams_own_value_stays_and_is_named_if_a_deploy_would_be_refused(spec, own, expected):
@@ -139,7 +139,7 @@ def test_a_status_about_an_earlier_template_is_neither_success_nor_failure():
 
 def test_a_new_failure_stops_every_namespace_and_an_old_one_its_own():
     here, there, new = (step_for({"on": ON}, namespace=name) for name in ("x", "y", "x"))
-    old = step_for({"on": ON}, ours(GUARDED), namespace="x", deployment=running())
+    old = step_for({"on": ON}, ours(GUARDED), namespace="x", has_pods=True)
     new.result = old.result = "failed"
     assert plan.startable([here, there, old], 1) == [there]
     assert plan.startable([here, there, new], 1) == []
@@ -150,8 +150,8 @@ def test_the_plan_counts_the_pods_to_replace_and_gives_each_change_and_reason_on
     specs = {"on": TUNED, "free": EXEMPT}
     steps = [
         step_for(specs),
-        step_for(specs, name="b", deployment=running()),
-        step_for(specs, ours(GUARDED), name="c", deployment=running(GUARDED)),
+        step_for(specs, name="b", has_pods=True),
+        step_for(specs, ours(GUARDED), name="c", has_pods=True),
         step_for(specs, name="d"),
     ]
     display.show_plan(steps, sys.stdout)

@@ -52,7 +52,7 @@ class Deployment(NamedTuple):
             if is_observed and (condition["type"], condition["status"]) in _FAILURES
         )
         return cls(
-            extension_values(template_annotations(obj)),
+            _extension_values(template_annotations(obj)),
             wants_pods=bool(get(obj, "spec", "replicas")),
             has_pods=bool(status.get("availableReplicas")),
             is_replacing=not is_observed
@@ -61,7 +61,7 @@ class Deployment(NamedTuple):
         )
 
     def has(self, values: Annotations) -> bool:
-        return self.values == extension_values(values)
+        return self.values == _extension_values(values)
 
     def waits_for(self, values: Annotations) -> str | None:
         """What is missing until its pods have these values, or None if nothing is."""
@@ -72,7 +72,7 @@ class Deployment(NamedTuple):
         return None
 
 
-def extension_values(annotations: Annotations) -> dict[str, str]:
+def _extension_values(annotations: Annotations) -> dict[str, str]:
     prefixes = qpoptions.PREFIX, POD_INFO
     return {key: value for key, value in annotations.items() if key.startswith(prefixes)}
 
@@ -88,12 +88,15 @@ def settings_in(values: Annotations) -> set[Setting]:
     return settings
 
 
+def settings_among(pods: Iterable[Annotations]) -> set[Setting]:
+    # Most pods have one of a few sets of values.
+    distinct = {frozenset(values.items()) for values in pods}
+    return {setting for pairs in distinct for setting in settings_in(dict(pairs))}
+
+
 def proven_by(deployments: Iterable[Deployment]) -> set[Setting]:
     """The settings with which some pod is known to run."""
-    running = (each.values for each in deployments if each.has_pods and not each.is_replacing)
-    # Most Deployments have one of a few sets of values.
-    distinct = {frozenset(values.items()) for values in running}
-    return {setting for pairs in distinct for setting in settings_in(dict(pairs))}
+    return settings_among(d.values for d in deployments if d.has_pods and not d.is_replacing)
 
 
 async def read(cluster: Cluster, scope: Scope, names: Iterable[str] = ()) -> dict[str, Deployment]:

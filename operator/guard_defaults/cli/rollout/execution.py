@@ -9,6 +9,7 @@ from http import HTTPStatus
 from guard_defaults.api.names import ROLLOUT_MANAGER, Object
 from guard_defaults.api.unstructured import get, identity_of
 from guard_defaults.cli.rollout import deployments
+from guard_defaults.cli.rollout.deployments import Deployment
 from guard_defaults.cli.rollout.display import ProgressDisplay
 from guard_defaults.cli.rollout.plan import UNPROVEN, Step, startable
 from guard_defaults.cli.rollout.reading import Plan
@@ -169,8 +170,8 @@ class Execution:
             await asyncio.sleep(min(pause, deadline - clock()))
             pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
             try:
-                await self._read_deployments(steps)
-                missing = {step: _judge(step) for step in steps}
+                found = await self._read_deployments(steps)
+                missing = {step: _judge(step, found.get(step.title)) for step in steps}
             except ApiError as error:
                 missing = dict.fromkeys(steps, str(error))
             steps = [step for step in steps if step.result == "requested"]
@@ -180,7 +181,7 @@ class Execution:
                     step.end("failed", "timeout", message)
                 return
 
-    async def _read_deployments(self, steps: Sequence[Step]) -> None:
+    async def _read_deployments(self, steps: Sequence[Step]) -> Mapping[str, Deployment]:
         """With one list, or one for each namespace if the user may not be allowed more."""
         namespaces = tuple({step.workload.namespace for step in steps})
         is_wide = self._plan.scope.namespaces is None and len(namespaces) > 1
@@ -188,12 +189,12 @@ class Execution:
         found = await deployments.read(self._cluster, Scope(None if is_wide else namespaces), names)
         self._proven |= deployments.proven_by(found.values())
         for step in steps:
-            step.deployment = found.get(step.title)
+            step.has_pods = step.title in found and found[step.title].has_pods
+        return found
 
 
-def _judge(step: Step) -> str | None:
+def _judge(step: Step, deployment: Deployment | None) -> str | None:
     """End the step if its Deployment shows how it went. Otherwise say what it waits for."""
-    deployment = step.deployment
     missing = deployment.waits_for(step.new_values) if deployment else None
     if not missing:
         step.result = "ready"

@@ -1,21 +1,21 @@
 """Which Revisions a rollout changes, which it skips, and which still wait for their new pods."""
 
 from collections import Counter
-from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 from guard_defaults import knative
 from guard_defaults.api.qpoptions import GUARD_ACTIVATE
-from guard_defaults.cli.describing import extensions_gained, extensions_lost
-from guard_defaults.cli.rollout.deployments import Deployment, Setting, settings_in
+from guard_defaults.cli.describing import extensions_gained, extensions_lost, values_after
+from guard_defaults.cli.rollout.deployments import Setting, settings_in
 from guard_defaults.coverage.assessment import Assessment
 from guard_defaults.coverage.index import Workload
 from guard_defaults.coverage.transforms import Revision
 from guard_defaults.flags.rollout import INCLUDABLE
 from guard_defaults.knative import Annotations
-from guard_defaults.policy.decision import decide
+from guard_defaults.policy.decision import Decision, decide
 from guard_defaults.policy.normalized import is_active, normalize
 from guard_defaults.policy.ownership import StoredTemplate
 from guard_defaults.policy.policies import Resolution
@@ -37,8 +37,8 @@ class Step:
     """Empty if it has the current values, though its pods may not."""
     is_in_use: bool
     """False for an old Revision, which is changed only so that its team can roll back to it."""
-    deployment: Deployment | None
-    """As it was last read."""
+    has_pods: bool
+    """Whether any pod is available, by the Revision's status or later by its Deployment's."""
     result: StepResult = "planned"
     reasons: list[str] = field(default_factory=list)
     """Why it was skipped or has failed, in words that scripts can rely on."""
@@ -51,13 +51,17 @@ class Step:
     def title(self) -> str:
         return f"{self.workload.namespace}/{self.revision.name}"
 
-    @property
-    def has_pods(self) -> bool:
-        return self.deployment is not None and self.deployment.has_pods
+    @cached_property
+    def decision(self) -> Decision:
+        return decide(self.resolution, self.revision.template.users)
 
     @cached_property
     def new_values(self) -> Annotations:
-        return _after(self.changes, self.revision.template)
+        return values_after(self.changes, self.revision.template)
+
+    @cached_property
+    def extensions_lost(self) -> set[str]:
+        return extensions_lost(self.revision.template.values, self.new_values)
 
     @cached_property
     def needs_proof_of(self) -> set[Setting]:
@@ -78,14 +82,16 @@ class Step:
 class Planner:
     """Makes the steps for each workload, from what was read of the cluster."""
 
-    deployments: Mapping[str, Deployment]
+    with_pods: Container[str]
+    """The Revisions that have a pod available, as namespace/name."""
+    scaled_to_zero: Container[str]
     tokenless_accounts: Container[str]
     include: Collection[str]
 
     def steps(
         self, workload: Workload, assessment: Assessment, old: Sequence[Revision]
     ) -> Iterator[Step]:
-        """`old` are the workload's Revisions that no Route leads to."""
+        """A step for each covered Revision. `old` are those that no Route leads to."""
         resolution, compliance = assessment.resolution, assessment.compliance
         covered = [(each.revision, each.in_place, True) for each in compliance.revisions]
         own = workload.stored.users.annotations
@@ -94,17 +100,15 @@ class Planner:
             each.violations for each in compliance.revisions
         )
         for revision, changes, is_in_use in covered:
-            deployment = self.deployments.get(f"{workload.namespace}/{revision.name}")
-            step = Step(workload, resolution, revision, changes, is_in_use, deployment)
+            has_pods = f"{workload.namespace}/{revision.name}" in self.with_pods
+            step = Step(workload, resolution, revision, changes, is_in_use, has_pods)
             if changes:
                 self._check(step)
-                yield step
-            elif deployment and deployment.waits_for(step.new_values):
-                step.result = "requested"
-                yield step
-            elif is_in_use and may_be_refused and (refusals := _refusals(step)):
-                step.end("skipped", "violating", refusals)
-                yield step
+            elif is_in_use and may_be_refused and step.decision.refusals:
+                step.end("skipped", "violating", "; ".join(step.decision.refusals))
+            else:
+                step.result = "ready"
+            yield step
 
     def _check(self, step: Step) -> None:
         """Skip the step if there is a reason that `include` does not name, or else warn of it."""
@@ -116,21 +120,21 @@ class Planner:
             step.result, step.reasons = "skipped", list(reasons)
             step.message = "; ".join(reasons.values())
             return
-        if lost := extensions_lost(step.revision.template.values, step.new_values):
+        if lost := step.extensions_lost:
             step.warnings["switches-off"] = f"this plan switches off {_in_words(lost)}"
-        if refusals := _refusals(step):
-            step.warnings["violating"] = f"the team's own value stays: {refusals}"
+        if refusals := step.decision.refusals:
+            step.warnings["violating"] = f"the team's own value stays: {'; '.join(refusals)}"
 
     def _reasons_to_skip(self, step: Step) -> Iterator[tuple[str, str]]:
         revision, before, after = step.revision, step.revision.template.values, step.new_values
         gains = any(change.after for change in step.changes)
-        if gains and (errors := decide(step.resolution, revision.template.users).errors):
+        if gains and (errors := step.decision.errors):
             yield "violating", "; ".join(errors)
-        has_guard, gets_guard = (is_active(normalize(v), GUARD_ACTIVATE) for v in (before, after))
+        cause = self._who_withholds_the_token(step)
         # Such a Revision stays outdated, so that the rollout after the fix replaces its pods.
-        if gets_guard and not has_guard and (cause := self._who_withholds_the_token(step)):
+        if cause and _runs_guard(after) and not _runs_guard(before):
             yield "no-token", f"Guard cannot start, as {cause} has {knative.TOKEN}: false"
-        is_down = step.deployment and step.deployment.wants_pods and not step.has_pods
+        is_down = not step.has_pods and step.title not in self.scaled_to_zero
         # If a value of ours is to change or go, that may be the very one that broke it.
         if is_down and revision.failure and not any(change.before for change in step.changes):
             yield "unready", "not Ready already, so new pods would fail as well"
@@ -165,8 +169,10 @@ def startable(steps: Sequence[Step], max_failures: int) -> list[Step]:
 def _switches(step: Step) -> Iterator[tuple[str, str]]:
     """The reasons to skip a step that switches an extension off, or an exempt workload's on."""
     resolution, template = step.resolution, step.revision.template
-    if lost := extensions_lost(template.values, step.new_values):
-        unexempted = _after(step.changes_for(resolution.without_exemptions, template), template)
+    if lost := step.extensions_lost:
+        unexempted = values_after(
+            step.changes_for(resolution.without_exemptions, template), template
+        )
         lost_anyway = lost & extensions_lost(template.values, unexempted)
         if lost_anyway:
             yield "switch-off", f"{_in_words(lost_anyway)} would be switched off"
@@ -182,14 +188,8 @@ def _switches(step: Step) -> Iterator[tuple[str, str]]:
         yield "exempt", f"exempt, and {_in_words(gained)} would be switched on"
 
 
-def _refusals(step: Step) -> str:
-    return "; ".join(decide(step.resolution, step.revision.template.users).refusals)
-
-
-def _after(changes: Sequence[Change], template: StoredTemplate) -> Annotations:
-    changed = {change.key for change in changes}
-    kept = {key: value for key, value in template.values.items() if key not in changed}
-    return kept | {change.key: change.after.value for change in changes if change.after}
+def _runs_guard(values: Annotations) -> bool:
+    return is_active(normalize(values), GUARD_ACTIVATE)
 
 
 def _in_words(extensions: set[str]) -> str:

@@ -3,7 +3,7 @@
 import argparse
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -18,11 +18,14 @@ from guard_defaults.cli.rollout.deployments import Setting
 from guard_defaults.cli.rollout.plan import UNPROVEN, Planner, Step
 from guard_defaults.cli.scope import assessor_for, scope_of, warn_of_policies_not_in_force
 from guard_defaults.cluster import listers, resources
+from guard_defaults.cluster.informer import key_of
 from guard_defaults.cluster.listers import Scope
 from guard_defaults.cluster.workload_lister import WorkloadLister
 from guard_defaults.connection.client import Cluster
+from guard_defaults.connection.resource import Resource
 from guard_defaults.coverage.prerequisites import stored_condition
 from guard_defaults.policy.normalized import is_active, normalize
+from guard_defaults.policy.policies import PolicySet
 
 _WHOLE_CLUSTER = Scope(None)
 _SECONDS_FOR_POLICIES, _POLL_SECONDS = 60, 0.5
@@ -40,38 +43,62 @@ class Plan(NamedTuple):
     """A warning, if the operator is not running."""
 
 
+class _Lister(WorkloadLister):
+    """Also notes how each Revision is scaled, so that most plans need no list of Deployments."""
+
+    def __init__(self, cluster: Cluster, scope: Scope, policies: PolicySet) -> None:
+        super().__init__(cluster, scope, lambda _: None, [policies])
+        self.with_pods: set[str] = set()
+        self.scaled_to_zero: set[str] = set()
+        self.rolled_out: set[str] = set()
+        """The Revisions with a value that a rollout wrote. Each set holds namespace/name."""
+
+    async def list_objects(
+        self, resource: Resource, labels: str | None = None
+    ) -> AsyncIterator[Object]:
+        async for obj in super().list_objects(resource, labels):
+            if resource == resources.REVISIONS:
+                if get(obj, "status", "actualReplicas"):
+                    self.with_pods.add(key_of(obj))
+                elif get(obj, "status", "desiredReplicas") == 0:
+                    self.scaled_to_zero.add(key_of(obj))
+                managers = (
+                    get(each, "manager") for each in items(obj, "metadata", "managedFields")
+                )
+                if ROLLOUT_MANAGER in managers:
+                    self.rolled_out.add(key_of(obj))
+            yield obj
+
+
 async def make_plan(cluster: Cluster, arguments: argparse.Namespace) -> Plan:
     scope = await scope_of(arguments, cluster)
+    policies = await _ready_policies(cluster, min(arguments.timeout, _SECONDS_FOR_POLICIES))
     lacking = await rights.lacking(cluster, rights.TO_WRITE, scope)
     if cannot_read := await rights.lacking(cluster, rights.TO_PLAN, scope):
         raise CannotRunError(rights.in_words(cannot_read + lacking))
-    policies = await _ready_policies(cluster, min(arguments.timeout, _SECONDS_FOR_POLICIES))
     assessor = await assessor_for(cluster, scope, listers.validate_policies(policies))
     warn_of_policies_not_in_force(assessor)
 
-    lister = WorkloadLister(cluster, scope, lambda _: None, [assessor.policies])
-    _, found = await asyncio.gather(lister.read(), deployments.read(cluster, scope))
+    lister = _Lister(cluster, scope, assessor.policies)
+    await lister.read()
     assessor = replace(assessor, tokenless=lister.tokenless_accounts)
-    planner = Planner(found, lister.tokenless_accounts, arguments.include)
+    planner = Planner(
+        lister.with_pods, lister.scaled_to_zero, lister.tokenless_accounts, arguments.include
+    )
     by_title: dict[str, Step] = {}
     for workload in lister.workloads():
         assessment = assessor.assess(workload)
         old = lister.other_revisions(workload) if assessment.resolution.enforced else []
-        for step in () if assessment.exclusion else planner.steps(workload, assessment, old):
+        for step in planner.steps(workload, assessment, old):
             # A Service can route to another's Revision, whose changes show only under that other.
             if step.changes or step.title not in by_title:
                 by_title[step.title] = step
     steps = _from_policy(list(by_title.values()), arguments.from_policy, policies)
-    steps = [step for step in steps if step.result != "requested" or await _is_ours(cluster, step)]
-
-    proven = deployments.proven_by(found.values())
-    if "unproven" not in arguments.include:
-        if scope.namespaces is not None and _unproven(steps, proven):
-            with listers.ignoring_forbidden():
-                everywhere = await deployments.read(cluster, _WHOLE_CLUSTER)
-                proven = deployments.proven_by(everywhere.values())
-        for step in _unproven(steps, proven):
-            step.end("skipped", "unproven", UNPROVEN)
+    await _find_unfinished(cluster, scope, steps, lister, arguments.include)
+    steps = [step for step in steps if step.result != "ready"]
+    proven = (
+        set() if "unproven" in arguments.include else await _skip_unproven(cluster, scope, steps)
+    )
 
     planned = [step for step in steps if step.result == "planned"]
     _warn_where_extensions_may_not_run(planned, policies, lister)
@@ -127,26 +154,46 @@ def _from_policy(steps: list[Step], name: str | None, policies: Sequence[Object]
     return chosen
 
 
-async def _is_ours(cluster: Cluster, step: Step) -> bool:
-    """Whether an earlier run may be why a Revision with the current values has no pods with them.
+async def _find_unfinished(
+    cluster: Cluster, scope: Scope, steps: Sequence[Step], lister: _Lister, include: Sequence[str]
+) -> None:
+    """Mark as requested each Revision whose pods an earlier run has left unfinished."""
+    # A write that only takes annotations off leaves no field manager behind.
+    may_be_unmarked = "switch-off" in include or "exempt" in include
+    suspects = [
+        step
+        for step in steps
+        if not step.changes
+        and step.title not in lister.scaled_to_zero
+        and (may_be_unmarked or step.title in lister.rolled_out)
+    ]
+    names = [step.revision.name for step in suspects]
+    found = await deployments.read(cluster, scope, names) if names else {}
+    for step in suspects:
+        if (deployment := found.get(step.title)) and deployment.waits_for(step.new_values):
+            # Pods that simply do not start are the team's concern, unless a rollout wrote to it.
+            is_behind = deployment.is_replacing or not deployment.has(step.new_values)
+            if is_behind or step.title in lister.rolled_out:
+                step.result, step.reasons, step.message = "requested", [], ""
 
-    Pods that simply do not start are the team's concern, unless a rollout has written to it.
-    """
-    path = resources.REVISIONS.path(step.revision.name, step.workload.namespace)
-    stored = await cluster.find(path)
-    if not (stored and step.deployment):
-        return False
-    values = deployments.extension_values(get(stored, "metadata", "annotations") or {})
-    managers = {entry.get("manager") for entry in items(stored, "metadata", "managedFields")}
-    is_behind = step.deployment.is_replacing or step.deployment.values != values
-    return is_behind or ROLLOUT_MANAGER in managers
 
-
-def _unproven(steps: Sequence[Step], proven: set[Setting]) -> list[Step]:
-    """The planned steps with no pods whose values no pod runs with, even after this rollout."""
+async def _skip_unproven(cluster: Cluster, scope: Scope, steps: Sequence[Step]) -> set[Setting]:
+    """Skip each step for which not even this rollout will bring proof. Returns what is proven."""
     going = [step for step in steps if step.result in ("planned", "requested")]
-    provable = proven.union(*(deployments.settings_in(s.new_values) for s in going if s.has_pods))
-    return [step for step in going if not step.needs_proof_of <= provable]
+    idle = [step for step in going if not step.has_pods]
+    to_be_tried = deployments.settings_among(s.new_values for s in going if s.has_pods)
+    if not (doubtful := [step for step in idle if not step.needs_proof_of <= to_be_tried]):
+        return set()
+    found = None
+    with listers.ignoring_forbidden():
+        found = await deployments.read(cluster, _WHOLE_CLUSTER)
+    if found is None:
+        found = await deployments.read(cluster, scope)
+    proven = deployments.proven_by(found.values())
+    for step in doubtful:
+        if not step.needs_proof_of <= proven | to_be_tried:
+            step.end("skipped", "unproven", UNPROVEN)
+    return proven
 
 
 def _warn_where_extensions_may_not_run(

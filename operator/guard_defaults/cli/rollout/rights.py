@@ -38,4 +38,5 @@ async def lacking(cluster: Cluster, rights: list[Right], scope: Scope) -> list[s
 
 
 def in_words(lacking: list[str]) -> str:
-    return f"rollout needs rights that you lack: {', '.join(lacking)}; ask an admin for them"
+    how = "an admin grants them with a Role or a ClusterRole (docs/rollout.md#rights)"
+    return f"rollout needs rights that you lack: {', '.join(lacking)}; {how}"
