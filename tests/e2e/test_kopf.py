@@ -110,11 +110,7 @@ def test_an_error_in_one_policys_report_stops_no_other_and_no_review(cluster, op
     coverage = cluster.wait_for("lucky", "Counted", "True")["status"]["coverage"]
     assert coverage["matched"] == 1, coverage
     assert cluster.defaults(namespace) == GUARDED | {"a": "b"}
-    eventually(
-        lambda: metric(
-            operator, "guard_defaults_policy_condition", policy="lucky", condition="Counted"
-        )
-    )
+    eventually(lambda: metric(operator, "guard_defaults_policy_condition", condition="Ready"))
     eventually(lambda: metric(operator, "guard_defaults_reporting_errors_total") >= 2)
     errors = {(line.get("policy"), line["error"]) for line in log_of(operator) if "stack" in line}
     assert errors == {("unlucky", "ZeroDivisionError")}

@@ -35,6 +35,10 @@ def post(connection, body, path="/mutate", method="POST"):
     return response.status, response.read().decode()
 
 
+def registered_path(cluster, entry):
+    return urlsplit(stored_entries(cluster)[entry]["clientConfig"]["url"]).path
+
+
 def with_request(**fields):
     return REVIEW | {"request": REVIEW["request"] | fields}
 
@@ -84,7 +88,7 @@ def test_a_webhook_that_reads_revisions_answers_only_at_its_registered_path(
     cluster, connect, entry, webhook
 ):
     cluster.set_policy(**ON, mode="Enforce")
-    path = urlsplit(stored_entries(cluster)[entry]["clientConfig"]["url"]).path
+    path = registered_path(cluster, entry)
     assert post(connect(), REVIEW, path=path)[0] == 200
     for guess in (f"/{webhook}", f"/{webhook}/", f"/{webhook}/{'0' * 32}", path[:-1]):
         assert post(connect(), REVIEW, path=guess)[0] == 404
@@ -142,10 +146,11 @@ def test_slow_and_half_open_connections_hold_up_nobody_and_are_closed(connect, o
 
 
 def test_an_internal_error_is_a_logged_500_and_no_answer(cluster, connect, operator):
-    cluster.set_policy(mode="Enforce", strict=True, **ON)
+    cluster.set_policy(mode="Enforce", **ON)
     broken = service()
-    broken["spec"]["traffic"] = [{"revisionName": "a", "percent": "x"}]  # No API server sends this.
-    status, text = post(connect(), with_request(object=broken, uid="broken"), "/traffic")
+    broken["spec"]["traffic"] = 1  # No API server sends this.
+    path = registered_path(cluster, "traffic")
+    status, text = post(connect(), with_request(object=broken, uid="broken"), path)
     assert status == 500, text
     assert "guard-defaults failed: TypeError" in text
     (line,) = [line for line in log_of(operator) if line.get("review") == "broken"]

@@ -6,7 +6,7 @@ import pytest
 
 from guard_defaults.admission import facts
 from guard_defaults.api.names import NAMESPACE_NAME
-from guard_defaults.policy.validated import ValidatedPolicy, in_force, not_in_force
+from guard_defaults.policy.validated import ValidatedPolicy, not_in_force, policy_set
 from tests.support.deciding import KnownFacts, resolution
 from tests.support.objects import ON, owned, policy, revision, service
 
@@ -25,7 +25,7 @@ STORED = [
 
 def test_each_policy_is_in_force_or_has_a_cause():
     now = datetime(2030, 1, 1, tzinfo=UTC)
-    assert [active.name for active in in_force(STORED, {}, now)] == ["plain"]
+    assert [active.name for active in policy_set(STORED, {}, now).policies] == ["plain"]
     causes = not_in_force(STORED, {}, now)
     assert causes.pop("invalid").startswith("is invalid: spec.mode: must be")
     assert causes == {

@@ -18,8 +18,7 @@ from guard_defaults.controller.status.metrics import PolicyMetrics
 from guard_defaults.controller.status.reconciler import MAX_WAIT_SECONDS, StatusReconciler
 from guard_defaults.coverage.installation import Installation
 from guard_defaults.knative import labels_of
-from guard_defaults.policy.policies import PolicySet
-from guard_defaults.policy.validated import ValidatedPolicy, in_force
+from guard_defaults.policy.validated import ValidatedPolicy, policy_set
 from tests.support.objects import conditions
 
 NOTE = {"templateAnnotations": {"a": "b"}}
@@ -37,7 +36,7 @@ def policy(name, spec, generation=1):
 def snapshot_of(*objects):
     validated = {obj["metadata"]["name"]: ValidatedPolicy.of(obj) for obj in objects}
     expired = {name for name in validated if validated[name].has_expired()}
-    policies = PolicySet(in_force(validated.values(), {}))
+    policies = policy_set(validated.values(), {})
     return PolicySnapshot(validated, {}, set(), expired, policies)
 
 

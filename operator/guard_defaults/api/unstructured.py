@@ -3,7 +3,7 @@
 Nothing is changed in place. An edit copies the maps on its path and shares all else.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from guard_defaults.api.names import Object
@@ -41,6 +41,19 @@ def put(obj: Any, path: Sequence[str], value: Any) -> Object:
     else:
         copy[step] = value
     return copy
+
+
+def changed_paths(before: Any, after: Any, *path: str) -> Iterator[tuple[str, ...]]:
+    """The fields that differ. A list counts as one field, since a merge patch replaces it whole."""
+    if before == after:
+        return
+    present = [side for side in (before, after) if side is not None]
+    # An empty map against an absent one has no key to name, so the map itself is the change.
+    if all(isinstance(side, dict) for side in present) and any(present):
+        for key in sorted({key for side in present for key in side}):
+            yield from changed_paths(get(before, key), get(after, key), *path, key)
+    else:
+        yield path
 
 
 def strings(obj: Object, *path: str) -> dict[str, str]:

@@ -9,11 +9,10 @@ the field counts as unchanged. This is a stored format: see docs/formats.md.
 
 import hashlib
 import json
-from collections.abc import Iterator
 from typing import Any
 
 from guard_defaults.api.names import HOOKED, Object
-from guard_defaults.api.unstructured import get, put
+from guard_defaults.api.unstructured import changed_paths, get, put
 from guard_defaults.knative import TEMPLATE, TEMPLATE_ANNOTATIONS
 
 _Path = tuple[str, ...]
@@ -27,7 +26,7 @@ _MAX_ENCLOSING_EDITS = 1
 def with_record(before: Object, after: Object) -> Object:
     """The object `after` a hook, with the hook's changes added to the edits recorded `before`."""
     sent = _digests_as_sent(before)
-    for path in _changed_paths(get(before, *TEMPLATE), get(after, *TEMPLATE), ()):
+    for path in changed_paths(get(before, *TEMPLATE), get(after, *TEMPLATE)):
         if (*TEMPLATE, *path) != _RECORD_PATH:
             sent.setdefault(path, _digest(before, path))
     edits = []
@@ -102,19 +101,6 @@ def _digests_as_sent(obj: Object) -> dict[_Path, str]:
         if enclosing <= _MAX_ENCLOSING_EDITS and left == _digest(obj, path):
             digests[path] = sent
     return digests
-
-
-def _changed_paths(before: Any, after: Any, path: _Path) -> Iterator[_Path]:
-    """The fields that differ. A list counts as one field, since a merge patch replaces it whole."""
-    if before == after:
-        return
-    present = [side for side in (before, after) if side is not None]
-    # An empty map against an absent one has no key to name, so the map itself is the change.
-    if all(isinstance(side, dict) for side in present) and any(present):
-        for key in {key for side in present for key in side}:
-            yield from _changed_paths(get(before, key), get(after, key), (*path, key))
-    else:
-        yield path
 
 
 def _digest(obj: Object, path: _Path) -> str:

@@ -90,22 +90,14 @@ def _if_dormant(name: str, mode: object, priority: object) -> Dormant | None:
 def policy_set(
     policies: Iterable[ValidatedPolicy], served: Served | None, now: datetime | None = None
 ) -> PolicySet:
-    """The policies that decide, with the dormant ones."""
-    policies = list(policies)
-    others = (each for each in policies if each.why_not_in_force(served, now))
-    dormant = [each.if_dormant for each in others if each.if_dormant]
-    return PolicySet(in_force(policies, served, now), dormant)
-
-
-def in_force(
-    policies: Iterable[ValidatedPolicy], served: Served | None, now: datetime | None = None
-) -> list[Policy]:
-    """The policies that decide: valid, not expired, and with their required APIs served."""
-    return [
-        validated.policy
-        for validated in policies
-        if validated.policy and not validated.why_not_in_force(served, now)
-    ]
+    """The policies that decide (valid, not expired, their APIs served), and the dormant ones."""
+    in_force, dormant = [], []
+    for each in policies:
+        if each.policy and not each.why_not_in_force(served, now):
+            in_force.append(each.policy)
+        elif each.if_dormant:
+            dormant.append(each.if_dormant)
+    return PolicySet(in_force, dormant)
 
 
 def not_in_force(

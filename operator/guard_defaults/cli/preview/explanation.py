@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 
 from guard_defaults import knative
-from guard_defaults.admission.patch import difference
 from guard_defaults.api import qpoptions
 from guard_defaults.api.names import POD_INFO
 from guard_defaults.api.text import quoted
-from guard_defaults.api.unstructured import put
+from guard_defaults.api.unstructured import changed_paths, put
 from guard_defaults.cli import output
 from guard_defaults.cli.files.shapes import name_of
 from guard_defaults.cli.findings import HANGING, print_finding
@@ -191,7 +190,4 @@ def _paths_changed_by_hooks(result: Preview) -> Iterator[str]:
             "annotations",
         )
         before, after = put(before, ours, {}), put(after, ours, {})
-    for operation in difference(before, after):
-        # The path is a JSON Pointer, in which "~1" stands for "/" and "~0" for "~".
-        steps = operation["path"].split("/")[1:]
-        yield ".".join(step.replace("~1", "/").replace("~0", "~") for step in steps)
+    yield from map(".".join, changed_paths(before, after))
