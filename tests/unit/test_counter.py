@@ -1,7 +1,6 @@
 """When the leader gives its count up, and when it starts another. In virtual time."""
 
 import asyncio
-import weakref
 from asyncio import sleep
 from types import SimpleNamespace
 
@@ -23,7 +22,7 @@ class Leader:
     def __init__(self, needs):
         self.needs = needs
         self.counts_started = 0
-        self.in_memory = weakref.WeakSet()
+        self.in_memory = set()
 
     def start(self, monkeypatch, limit=LIMIT):
         monkeypatch.setattr(counter, "Count", lambda *_: Count(self))
@@ -45,24 +44,26 @@ class Count:
     size = 0
 
     def __init__(self, leader):
-        self.needs = leader.needs
-        self.cycle = self
+        self.leader = leader
         leader.counts_started += 1
-        leader.in_memory.add(self)
 
     async def run(self):
-        await sleep(1)
-        self.size = self.needs
-        await sleep(1)
-        self.has_counted = True
-        await asyncio.Event().wait()
+        self.leader.in_memory.add(self)
+        try:
+            await sleep(1)
+            self.size = self.leader.needs
+            await sleep(1)
+            self.has_counted = True
+            await asyncio.Event().wait()
+        finally:
+            self.leader.in_memory.remove(self)
 
     def of(self, _):
         return PolicyCount({}, true("Current" if self.has_counted else "Counting", ""))
 
 
 @in_virtual_time
-async def test_a_count_that_nears_the_limit_is_freed_and_seldom_tried_again(monkeypatch):
+async def test_a_count_that_nears_the_limit_is_ended_and_seldom_tried_again(monkeypatch):
     leader = Leader(0.9 * LIMIT).start(monkeypatch)
     await sleep(RETRY_SECONDS)
     assert (leader.reason, leader.counts_started, len(leader.in_memory)) == ("OutOfMemory", 1, 0)
@@ -76,7 +77,7 @@ async def test_a_count_that_nears_the_limit_is_freed_and_seldom_tried_again(monk
 
 @pytest.mark.parametrize("limit", [0, 2 * LIMIT])
 @in_virtual_time
-async def test_a_restart_frees_the_old_count_first_and_does_not_wait(monkeypatch, limit):
+async def test_a_restart_ends_the_old_count_first_and_does_not_wait(monkeypatch, limit):
     leader = Leader(LIMIT).start(monkeypatch, limit)
     await sleep(3)
     next(iter(leader.in_memory)).must_restart = True

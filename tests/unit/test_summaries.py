@@ -1,10 +1,12 @@
 """What the leader keeps of an object does not grow with what a tenant puts in it."""
 
+import asyncio
 import json
 from types import SimpleNamespace
 
 import pytest
 
+from guard_defaults.cluster.loops import wait_until
 from guard_defaults.cluster.policy_cache import PolicyCache
 from guard_defaults.controller.coverage.informers import (
     MAX_EXCESS_BYTES,
@@ -12,6 +14,7 @@ from guard_defaults.controller.coverage.informers import (
     WorkloadInformers,
 )
 from guard_defaults.coverage.assessment import Assessor
+from guard_defaults.coverage.index import WorkloadIndex
 from guard_defaults.coverage.transforms import TOO_LARGE, Summarizer
 from guard_defaults.knative import PodTemplate
 from guard_defaults.policy.decision import MAX_ANNOTATION_BYTES, decide, size_of
@@ -82,6 +85,19 @@ async def test_what_is_too_large_to_keep_is_read_again_up_to_a_limit(tags, is_re
     templates = [workload.stored, *(each.revision.template for each in workload.reachable)]
     assert [each.values for each in templates] == ([own] * (tags + 1) if is_read else [{}])
     assert workload.has_template == is_read
+
+
+async def test_the_summaries_are_freed_as_soon_as_the_informers_stop():
+    async def pages(path, query):
+        yield {"metadata": {"resourceVersion": "1"}, "items": [service() | traffic({"other-1": 1})]}
+        await asyncio.Event().wait()
+
+    informers = WorkloadInformers(SimpleNamespace(pages=pages), PolicyCache(None, set()))
+    running = asyncio.create_task(informers.run())
+    await asyncio.wait_for(wait_until(lambda: informers.index.routes_to("default/other-1")), 10)
+    running.cancel()
+    await asyncio.wait([running])
+    assert (informers.services.items, informers.index) == ({}, WorkloadIndex({}, {}, {}, {}))
 
 
 def test_all_that_a_policy_gives_is_kept_however_large():

@@ -341,9 +341,10 @@ def _restore_name(text: _Encoded, own_name: str) -> str:
     return text.replace(_NAME_MARKER, own_name)
 
 
-def forget_pools() -> None:
-    """Free the pooled values, each of which can hold on to a whole block of Python's memory."""
+def clear_caches() -> None:
+    """Free the cached values, each of which can hold on to a whole block of Python's memory."""
     _pool.cache_clear()
+    _decode_traffic.cache_clear()
 
 
 def _pooled(value: T, pool: str) -> T:

@@ -134,8 +134,11 @@ class Count:
             reconcile_loop("counting coverage", self._step, *triggers, every=2, contained=True),
             *([self._reports.run()] if self._reports else []),
         ]
-        with exported(ProtectionMetrics(self._tally_for_metrics)):
-            await run_together(*loops)
+        try:
+            with exported(ProtectionMetrics(self._tally_for_metrics)):
+                await run_together(*loops)
+        finally:
+            self._last_inputs, self._tally, self._coverage = None, Tally(), {}
 
     def _tally_for_reports(self) -> Tally | None:
         """None during a recount, when the tally mixes old and new results."""

@@ -6,7 +6,7 @@ is killed in turn, and then no deploy is answered. So the count is given up well
 """
 
 import asyncio
-import gc
+import ctypes
 import logging
 import mmap
 from collections.abc import Callable
@@ -74,25 +74,6 @@ class CoverageCounter:
         """Run one count to its end. The caller runs this again and again."""
         # The policies say which labels and annotations the count has to keep.
         await wait_until(lambda: self._policy_cache.fresh)
-        try:
-            ran_out_of_memory = await self._run_count()
-        finally:
-            self._count = None
-        if ran_out_of_memory:
-            message = (
-                "Raise the chart's resources.limits.memory, because counting the workloads needs "
-                f"more than {self._limit // 2**20} MiB. Deploys are not affected. The leader tries "
-                f"again every {RETRY_MINUTES} minutes"
-            )
-            log.warning("%s", message)
-            self._given_up = false(OUT_OF_MEMORY, message)
-            self.changed.notify()
-        await _release_memory()
-        if ran_out_of_memory:
-            await asyncio.sleep(RETRY_MINUTES * 60)
-
-    async def _run_count(self) -> bool:
-        """Count until the count must restart (False), or takes too much memory (True)."""
         self._count = count = self._new_count()
         async with asyncio.TaskGroup() as tasks:
             counting = tasks.create_task(count.run())
@@ -100,16 +81,24 @@ class CoverageCounter:
                 if count.has_counted:
                     self._given_up = None
                 await asyncio.sleep(_CHECK_SECONDS)
+            self._count = None
             counting.cancel()
-        return not count.must_restart
+        if not count.must_restart:
+            self._give_up()
+            await asyncio.sleep(RETRY_MINUTES * 60)
 
     def _is_short_of_memory(self) -> bool:
         return bool(self._limit) and self._memory_in_use() > _SHARE_OF_LIMIT * self._limit
 
-
-async def _release_memory() -> None:
-    """Free a count that has ended. Its objects refer to one another, so that takes a collection."""
-    # The event loop holds on to the cancelled tasks until its next turn.
-    await asyncio.sleep(0)
-    transforms.forget_pools()
-    gc.collect()
+    def _give_up(self) -> None:
+        message = (
+            "Raise the chart's resources.limits.memory, because counting the workloads came too "
+            f"close to the limit of {self._limit // 2**20} MiB. Deploys are not affected. The "
+            f"leader tries again every {RETRY_MINUTES} minutes"
+        )
+        log.warning("%s", message)
+        self._given_up = false(OUT_OF_MEMORY, message)
+        self.changed.notify()
+        transforms.clear_caches()
+        # The C library keeps freed memory for later use, unless it is told to give it back.
+        ctypes.CDLL(None).malloc_trim(0)

@@ -91,6 +91,7 @@ class WorkloadInformers:
 
     async def run(self) -> None:
         with contextlib.ExitStack() as stack:
+            stack.callback(self._clear)
             for informer in self._knative:
                 listener = partial(self._on_knative_change, informer.resource.kind)
                 stack.enter_context(informer.subscribed(listener))
@@ -125,6 +126,13 @@ class WorkloadInformers:
         with contextlib.suppress(IndexError, MalformedError):
             return StoredTemplate.of(page["items"][0] | {"kind": kind})
         return NO_VALUES
+
+    def _clear(self) -> None:
+        """The garbage collector would free the caches late, and never if it has frozen them."""
+        for informer in self._knative:
+            informer.items.clear()
+        self.index = WorkloadIndex({}, {}, {}, {})
+        self._changed_keys = None
 
     def _on_knative_change(self, kind: str, key: str, old: ObjectSummary | None) -> None:
         self.index.record_change(kind, key, old)
