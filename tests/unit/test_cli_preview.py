@@ -234,7 +234,7 @@ def test_hooks_run_in_the_chain_on_any_kind(preview, hooks):
     assert deployment["metadata"] == {"name": "a", "labels": {"vendor": "acme"}}
     assert values(ours)[ACTIVATE] == "disable"
     ran = preview(given, [policy(**ON)], *flags)
-    assert ran.entry("a hook changes") == "a hook changes metadata.labels"
+    assert ran.entry("a hook changes") == "a hook changes metadata.labels.vendor"
     assert ran.entry("set by a hook").startswith('guard.knative.dev/enabled: "false"')
 
 

@@ -75,6 +75,8 @@ def changed_fields(obj: Object, stored: Object) -> Iterator[str]:
 
 
 def _differing(before: Any, after: Any, path: str) -> Iterator[str]:
+    if before == after:
+        return
     if isinstance(before, dict) and isinstance(after, dict):
         for name in sorted(before.keys() | after.keys()):
             step = f".{name}" if name.isalnum() and len(name) < 64 else f"[{quoted(name)}]"
@@ -82,7 +84,7 @@ def _differing(before: Any, after: Any, path: str) -> Iterator[str]:
     elif isinstance(before, list) and isinstance(after, list) and len(before) == len(after):
         for index, (one, other) in enumerate(zip(before, after, strict=True)):
             yield from _differing(one, other, f"{path}[{index}]")
-    elif before != after:
+    else:
         yield path
 
 
