@@ -114,6 +114,10 @@ an opt-out that the template has dropped:
 taken off the running Revision:
   deploys: [{edited: {Q/guard-activate: null}}]
   gives: unguarded old-revision
+switched off in place, once the policy was gone:
+  policies: {}
+  deploys: [{under: {cluster: {guard: {enabled: true}}}, edited: {Q/guard-activate: null}}]
+  gives: unguarded no-policy
 
 the default ServiceAccount gives no token:
   tokenless: [shop/default]

@@ -77,8 +77,7 @@ class Assessor:
             untouched = workload._replace(stored=NO_VALUES, reachable=[], newest=None)
             return Assessment(NO_POLICIES, compliance(NO_POLICIES, untouched), exclusion)
 
-        namespace_labels = self.labels(workload.namespace)
-        resolution = self.policies.resolve(namespace_labels, workload.labels, workload.known_as)
+        resolution = self.resolve(workload.namespace, workload.labels, workload.known_as)
         newest = workload.newest.template if workload.newest else NO_VALUES
         resolution = resolution.keeping(workload.stored.ours or newest.ours)
         return Assessment(resolution, compliance(resolution, self._with_tokens(workload)), None)

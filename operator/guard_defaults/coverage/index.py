@@ -64,6 +64,7 @@ class Workload(NamedTuple):
     service_account: str | None = None
     """The ServiceAccount that decides on the template's token. None if the template does."""
     names_revision: bool = False
+    """Whether the template gives its Revision a name."""
     problem: str | None = None
     """What is wrong with the object, if it is malformed."""
 
@@ -91,9 +92,12 @@ class Workload(NamedTuple):
         return judged
 
     def unreadable(self, problem: str) -> "Workload":
+        """What is counted in its place if it cannot be assessed."""
         return self._replace(stored=NO_VALUES, reachable=[], newest=None, problem=problem)
 
     def with_revision_templates(self, of: Callable[[Revision], StoredTemplate]) -> "Workload":
+        """A copy in which each Revision has the template that this function gives for it."""
+
         def replaced(revision: Any) -> Any:
             is_readable = isinstance(revision, Revision)
             return revision._replace(template=of(revision)) if is_readable else revision

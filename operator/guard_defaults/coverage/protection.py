@@ -224,16 +224,14 @@ def _why_off(
     workload: Workload, assessment: Assessment, inputs: ProtectionInputs, key: str
 ) -> Reason:
     """Why a Revision does not activate the extension, judging by its workload's template."""
-    if _is_on(normalize(workload.stored.values), key, inputs):
-        return "old-revision"
+    if _is_on(normalize(assessment.compliance.decision.values), key, inputs):
+        is_deployed = _is_on(normalize(workload.stored.values), key, inputs)
+        return "old-revision" if is_deployed else "not-deployed"
     # Deciding with no policy only expands the user's `guard.knative.dev/*` annotations to options.
     users = normalize(decide(NO_POLICIES, workload.stored.users).values)
     switched_off = key in users and not is_active(users, key)
     withholds_pod_info = differing(users, POD_INFO, "enabled") and not inputs.mounts_pod_info
-    if switched_off or withholds_pod_info:
-        return "opted-out"
-    next_deploy = normalize(assessment.compliance.decision.values)
-    return "not-deployed" if _is_on(next_deploy, key, inputs) else "no-policy"
+    return "opted-out" if switched_off or withholds_pod_info else "no-policy"
 
 
 def _has_token(revision: Revision, namespace: str, inputs: ProtectionInputs) -> bool | None:

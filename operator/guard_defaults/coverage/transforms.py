@@ -102,6 +102,7 @@ class TemplateSummary(NamedTuple):
             return TOO_LARGE
         annotations = orjson.loads(self.encoded_annotations)
         if self.unread_bytes:
+            # One filler of the same size, under a key that no annotation can have.
             annotations[""] = " " * self.unread_bytes
         ours = {
             key: record.Entry(value, record.source_of(source))

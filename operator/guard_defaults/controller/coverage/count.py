@@ -138,6 +138,7 @@ class Count:
             with exported(ProtectionMetrics(self._tally_for_metrics)):
                 await run_together(*loops)
         finally:
+            # Free the results now, and not when the garbage collector gets to this object.
             self._last_inputs, self._tally, self._coverage = None, Tally(), {}
 
     def _tally_for_reports(self) -> Tally | None:
