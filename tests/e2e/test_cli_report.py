@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 from datetime import UTC, datetime, timedelta
@@ -32,16 +33,16 @@ from tests.support.waiting import eventually
 
 GUARD_API = "guard.security.knative.dev/v1alpha1"
 TOKENLESS = {"automountServiceAccountToken": False}
-# Shell functions that play guard-service, and shorten each sleep. It stores what it has learned a
-# second after the first command, unless a patch has made it reload the Guardian by then.
+# Shell functions that play guard-service, and shorten each sleep. It stores what it has learned
+# two seconds into `kubectl wait`, unless a patch has made it reload the Guardian by then.
 GUARD_SERVICE = """
 learned='[{"op":"test","path":"/spec/control/learn","value":true},
           {"op":"replace","path":"/spec/samples","value":2}]'
 store() {
-  command sleep 1
+  command sleep 2
   command kubectl patch guardian api -n shop --field-manager=guard-service --type=json -p "$learned"
 }
-kubectl() { command kubectl "$@"; if [ "$1" = get ]; then store >/dev/null & fi; }
+kubectl() { if [ "$1" = wait ]; then store >/dev/null & fi; command kubectl "$@"; }
 sleep() { echo "sleep $1"; command sleep 0.5; }
 """
 
@@ -60,9 +61,13 @@ def notes(team):
 def follow_advice(team):
     commands = commands_in(team.run("report").out)
     assert commands
-    # `rollout` asks first, and there is no terminal here.
-    answered = [re.sub("^guard-defaults rollout", r"\g<0> --yes", each) for each in commands]
-    chart_docs.run(team.cluster, "\n".join(answered))
+    for command in commands:
+        if command.startswith("guard-defaults rollout"):
+            # It asks first, and there is no terminal here. In this process it starts sooner.
+            ran = run(*shlex.split(command.replace("\\\n", ""))[1:], "--yes", cluster=team.cluster)
+            assert ran.code == 0, ran
+        else:
+            chart_docs.run(team.cluster, command)
     team.serving.catch_up()
 
 
