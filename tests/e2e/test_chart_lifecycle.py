@@ -123,8 +123,9 @@ def test_an_upgrade_that_forgets_the_values_fails_and_both_ways_out_work(bare, r
         assert bare.api.get(stored) == stored
         return result.stderr
 
-    release.install(*GUARD_ON)
+    release.install(*GUARD_ON, "--set", "defaults.mode=Enforce")
     stored = bare.api.get(policy())
+    assert "would drop the mode Enforce" in refusal(*GUARD_ON)
     assert "would drop guard.enabled" in refusal("--set", "defaults.guard.podMonitorInterval=5s")
     message = refusal("--set", "image.tag=new")
     assert 'would delete the policy "cluster"' in message
@@ -143,8 +144,13 @@ def test_an_upgrade_that_forgets_the_values_fails_and_both_ways_out_work(bare, r
 
 
 @both_helms
-def test_the_policy_can_leave_the_release_and_a_second_release_is_refused(bare, release, helm):
+def test_the_policy_can_be_edited_and_kept_and_a_second_release_is_refused(bare, release, helm):
     release.install(*GUARD_ON)
+    # Helm leaves a mode that it did not write, so that is no reason to fail.
+    bare.api.patch(policy(), {"spec": {"mode": "Enforce"}}, fieldManager="kubectl-patch")
+    release.upgrade(*GUARD_ON)
+    assert bare.api.get(policy())["spec"]["mode"] == "Enforce"
+
     bare.kubectl("annotate", "gd", "cluster", "helm.sh/resource-policy=keep")
     stored = bare.api.get(policy())
     release.upgrade()

@@ -270,6 +270,14 @@ def test_the_example_role_deploys_and_shifts_traffic_and_has_no_way_round_enforc
     stored = sandbox.api.get(hello)
     assert (values(stored), stored["spec"]["traffic"]) == (GUARDED, traffic)
 
+    viewer = ("clusterrolebinding", "dev", f"--clusterrole={NAME}-view", "--user=dev")
+    sandbox.kubectl("create", *viewer)
+    request.addfinalizer(partial(sandbox.api.delete, ref("ClusterRoleBinding", "dev")))
+    eventually(lambda: can(sandbox, "dev", "list guarddefaults"))
+    report = sandbox.cli("report", "--as=dev", "-n", namespace)
+    assert (report.returncode, report.stderr) == (0, "")
+    assert "hello" in report.stdout
+
     old = sandbox.client(CONTROLLER).create(revision(namespace=namespace))
     request.addfinalizer(partial(sandbox.api.delete, old))
     relabel = ("label", "revision", "hello-00001", "serving.knative.dev/configurationGeneration=3")
@@ -370,7 +378,8 @@ def test_a_prometheus_that_scrapes_the_operator_fills_the_dashboard_and_alerts(
     # The template has Guard, but the requests still go to a Revision from before the policy.
     request.addfinalizer(partial(api.delete, api.create(service(namespace=namespace))))
     api.create(ref("ServiceAccount", "default", namespace))
-    old = revision(namespace=namespace, labels={"serving.knative.dev/configuration": "hello"})
+    labels = {f"serving.knative.dev/{kind}": "hello" for kind in ("configuration", "service")}
+    old = revision(namespace=namespace, labels=labels)
     sandbox.client(CONTROLLER).create(owned(old, "Configuration"))
     route = api.create(ref("Route", "hello", namespace, "serving.knative.dev/v1") | {"spec": {}})
     request.addfinalizer(partial(api.delete, route))
@@ -378,32 +387,34 @@ def test_a_prometheus_that_scrapes_the_operator_fills_the_dashboard_and_alerts(
     api.replace(route | {"status": {"traffic": traffic}}, "/status")
     tomorrow = f"{datetime.now(UTC) + timedelta(days=1):%Y-%m-%dT%H:%M:%SZ}"
     exemption = sandbox.set_policy("short", mode="Exempt", workloads=["a/b"], expires=tomorrow)
+    request.addfinalizer(partial(api.delete, exemption))
+    # One panel shows only what is wrong.
+    absent = [[{"groups": ["example.com"], "versions": ["v1"], "kinds": ["Absent"]}]]
+    waiting = policy("waiting", templateAnnotations={"a": "b"}, requiredAPIs=absent)
+    request.addfinalizer(partial(api.delete, api.create(waiting)))
 
-    with Prometheus(tmp_path, release.pods[0].health_port) as prometheus:
-
-        def every_panel_has_data():
-            sandbox.defaults()
-            shown = {title: prometheus.query(query) for title, query in PANELS.items()}
-            assert [title for title in shown if not shown[title]] == []
-            return shown
-
-        shown = eventually(every_panel_has_data)
-        assert namespace not in release.pods[0].get("/metrics")[1], "any pod can read this"
+    def every_panel_has_data():
+        sandbox.defaults()
+        shown = {title: prometheus.query(query) for title, query in PANELS.items()}
+        assert [title for title in shown if not shown[title]] == []
         assert shown["Unguarded, by reason"] == {"old-revision": 1}
         assert shown["Ready replicas"] == {"": 1}
+        return shown
 
-        def alerts_are_raised():
-            (group,) = prometheus.get("rules")["groups"]
-            assert {rule["health"] for rule in group["rules"]} == {"ok"}
-            raised = [a["annotations"]["summary"] for r in group["rules"] for a in r["alerts"]]
-            assert [summary.partition(" in 23h")[0] for summary in raised] == [
-                "The exemption short expires",
-                "1 workloads serve requests without Guard: old-revision.",
-            ]
-            return raised
+    def alerts_are_raised():
+        (group,) = prometheus.get("rules")["groups"]
+        assert {rule["health"] for rule in group["rules"]} == {"ok"}
+        raised = {rule["name"]: rule["alerts"] for rule in group["rules"] if rule["alerts"]}
+        expected = "PolicyNotReady", "ExemptionExpiring", "WorkloadsUnguarded"
+        assert list(raised) == [f"GuardDefaults{name}" for name in expected]
+        return [alert["annotations"]["summary"] for (alert,) in raised.values()]
 
-        eventually(alerts_are_raised)
-    api.delete(exemption)
+    with Prometheus(tmp_path, release.pods[0].health_port) as prometheus:
+        eventually(every_panel_has_data, 30)
+        _, expiring, unguarded = eventually(alerts_are_raised, 30)
+    assert " in 23h" in expiring
+    assert unguarded == "1 workloads serve requests without Guard: old-revision."
+    assert namespace not in release.pods[0].get("/metrics")[1], "any pod can read this"
 
 
 @pytest.mark.parametrize("pods", ["cut off", "down"])

@@ -1,29 +1,45 @@
 {{- /*
 Given any --set or --values, `helm upgrade` forgets the release's earlier values. That must not take
-Guard off by accident, so the policy that this release made is compared with what would replace it.
+Guard or Enforce off by accident, so the release's stored policy is compared with what would replace it.
 */}}
 {{- $api := "guard.security.knative.dev/v1alpha1" }}
+{{- $stored := dict }}
 {{- if and .Release.IsUpgrade (.Capabilities.APIVersions.Has (print $api "/GuardDefaults")) }}
-  {{- $stored := lookup $api "GuardDefaults" "" "cluster" }}
-  {{- $marks := dig "metadata" "annotations" dict $stored }}
-  {{- $new := .Values.defaults | default dict }}
-  {{- $keep := "To keep it as it is, add --reset-then-reuse-values, or give the value defaults again." }}
-  {{- if eq (get $marks "meta.helm.sh/release-name") .Release.Name }}
-    {{- if not $new }}
-      {{- if ne (get $marks "helm.sh/resource-policy") "keep" }}
-        {{- fail (print
-          "This upgrade would delete the policy \"cluster\", and each Service would lose its values at its next deploy. "
-          $keep " To delete it on purpose, run `kubectl delete gd cluster`, and then this upgrade again."
-        ) }}
-      {{- end }}
-    {{- else if dig "spec" "guard" "enabled" false $stored }}
-      {{- if not (or (hasKey ($new.guard | default dict) "enabled") (dig "qpoptions" "guard-activate" "" $new)) }}
-        {{- fail (print
-          "This upgrade would drop guard.enabled from the policy \"cluster\", and each Service would lose Guard at its next deploy. "
-          $keep " To drop it on purpose, take it out with `kubectl edit gd cluster`, and run this upgrade again."
-        ) }}
-      {{- end }}
+  {{- $stored = lookup $api "GuardDefaults" "" "cluster" }}
+{{- end }}
+{{- $marks := dig "metadata" "annotations" dict $stored }}
+{{- $isOurs := eq (get $marks "meta.helm.sh/release-name") .Release.Name }}
+{{- $keep := "To keep it, add --reset-then-reuse-values, or give the whole value defaults again." }}
+
+{{- if and $isOurs (not .Values.defaults) (ne (get $marks "helm.sh/resource-policy") "keep") }}
+  {{- fail (print
+    "This upgrade would delete the policy \"cluster\", and each Service would lose its values at its next deploy. "
+    $keep " To delete it on purpose, run `kubectl delete gd cluster`, and then this upgrade again."
+  ) }}
+{{- end }}
+
+{{- if and $isOurs .Values.defaults }}
+  {{- /* Helm drops only the fields that it wrote, and leaves those that were added with kubectl. */}}
+  {{- $helms := dict }}
+  {{- range $stored.metadata.managedFields }}
+    {{- if contains "helm" .manager }}
+      {{- $helms = merge $helms (dig "fieldsV1" "f:spec" dict .) }}
     {{- end }}
+  {{- end }}
+  {{- $new := .Values.defaults }}
+  {{- $hadGuard := and (dig "guard" "enabled" false $stored.spec) (hasKey (dig "f:guard" dict $helms) "f:enabled") }}
+  {{- $namesGuard := or (hasKey (dig "guard" dict $new) "enabled") (dig "qpoptions" "guard-activate" "" $new) }}
+  {{- if and $hadGuard (not $namesGuard) }}
+    {{- fail (print
+      "This upgrade would drop guard.enabled from the policy \"cluster\", and each Service would lose Guard at its next deploy. "
+      $keep " To drop it on purpose, take it out with `kubectl edit gd cluster`, and run this upgrade again."
+    ) }}
+  {{- end }}
+  {{- if and (eq (get $stored.spec "mode") "Enforce") (hasKey $helms "f:mode") (not $new.mode) }}
+    {{- fail (print
+      "This upgrade would drop the mode Enforce from the policy \"cluster\". "
+      $keep " To drop it on purpose, add --set defaults.mode=Default."
+    ) }}
   {{- end }}
 {{- end }}
 

@@ -38,6 +38,7 @@ class ControlPlane:
             scratch = tempfile.TemporaryDirectory(prefix="guard-defaults-")
             self.folder = Path(self._stack.enter_context(scratch))
             self.ca_file = self.folder / "ca.crt"
+            self._knative_crds = knative_crds.crds(self.folder)
             self._write_keys()
             self.kubeconfig = self.write_kubeconfig("admin", {"token": self.token})
             self._start_etcd()
@@ -90,9 +91,8 @@ class ControlPlane:
 
     def install_knative(self) -> None:
         """Install Knative's CRDs. None of its controllers or webhooks run here."""
-        crds = knative_crds.crds(self.folder)
-        self.kubectl("apply", "--server-side", "-f", crds)
-        self.kubectl("wait", "--for=condition=Established", "-f", crds)
+        self.kubectl("apply", "--server-side", "-f", self._knative_crds)
+        self.kubectl("wait", "--for=condition=Established", "-f", self._knative_crds)
 
     def write_kubeconfig(self, name: str, user: dict[str, str], url: str | None = None) -> Path:
         cluster = {"server": url or self.url, "certificate-authority": str(self.ca_file)}
