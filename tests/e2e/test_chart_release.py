@@ -380,7 +380,9 @@ def test_a_prometheus_that_scrapes_the_operator_fills_the_dashboard_and_alerts(
     api.create(ref("ServiceAccount", "default", namespace))
     labels = {f"serving.knative.dev/{kind}": "hello" for kind in ("configuration", "service")}
     old = revision(namespace=namespace, labels=labels)
-    sandbox.client(CONTROLLER).create(owned(old, "Configuration"))
+    controller = sandbox.client(CONTROLLER)
+    controller.create(owned(old, "Configuration"))
+    controller.patch(old, {"metadata": {"annotations": None}})
     route = api.create(ref("Route", "hello", namespace, "serving.knative.dev/v1") | {"spec": {}})
     request.addfinalizer(partial(api.delete, route))
     traffic = [{"revisionName": "hello-00001", "percent": 100}]
