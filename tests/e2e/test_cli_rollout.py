@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from guard_defaults.connection.client import Cluster
+from guard_defaults.connection.client import ApiError, Cluster
 from tests.support import knative
 from tests.support.api import Refused, attempt, ref
 from tests.support.command import run, unwrapped
@@ -169,6 +169,18 @@ def test_a_deployment_that_gives_up_fails_at_once_and_its_values_go_back(team, f
     assert team.serving.revision("a-00001")["metadata"]["annotations"] == before
 
 
+def test_a_revision_that_cannot_be_restored_says_so(team):
+    team.deploy("a")
+    team.cluster.set_policy(**ON)
+    team.pods_with_guard(Pods.REPLICA_FAILURE)
+    with contextlib.ExitStack() as stack:
+        no_answer = mock.patch.object(Cluster, "patch", side_effect=ApiError(0, "no answer"))
+        with after_lists_of_deployments(1, lambda: stack.enter_context(no_answer)):
+            found = team.rollout()
+    assert found == (1, {"a-00001": "failed revision-failed not-restored"})
+    assert team.values("a-00001") == GUARDED
+
+
 def test_a_pod_that_is_unschedulable_for_a_while_is_no_failure(team):
     team.deploy("a")
     team.cluster.set_policy(**ON)
@@ -247,8 +259,10 @@ def test_a_teams_broken_revision_stops_nobody(team):
     team.deploy("broken-with-guard")
     team.cluster.delete_policies()
     team.deploy("broken", "sound")
+    team.deploy("full", annotations={"filler": "x" * (256 * 1024 - 200)})
     team.cluster.set_policy(**ON)
-    assert team.rollout() == (0, {"broken-00001": "skipped unready", "sound-00001": "ready"})
+    skipped = {"broken-00001": "skipped unready", "full-00001": "skipped violating"}
+    assert team.rollout("--batch=1") == (0, skipped | {"sound-00001": "ready"})
 
 
 def test_without_waiting_a_later_run_tells_how_it_went(team):

@@ -21,6 +21,7 @@ from guard_defaults.policy.revisions import annotations_patch
 
 _WRITE_ATTEMPTS = 5
 _FIRST_POLL_SECONDS, _LONGEST_POLL_SECONDS = 0.1, 2.0
+_CHANGED = "has changed since the plan; run this again"
 
 _Edit = Mapping[str, str | None]
 """A merge patch of annotations, in which None removes one."""
@@ -79,11 +80,9 @@ class Execution:
         await self._wait_for_pods([step for step in batch if step.result == "requested"])
         for step in batch:
             # A Deployment that is scaled to zero looks finished, even if its new pods crashed.
-            fell_idle = step.result == "ready" and not self._may_change(step)
-            if step in self._written and (step.result == "failed" or fell_idle):
+            if step.result == "ready" and not self._may_change(step):
+                step.result = "planned"
                 await self._restore(step)
-            if fell_idle and step.result == "ready":
-                step.result, step.message = "planned", ""
 
     def _may_change(self, step: Step) -> bool:
         """Whether it has pods to try its new values on, or needs none."""
@@ -96,9 +95,7 @@ class Execution:
             return False
         for step in self._plan.steps:
             if step.result == "planned":
-                step.end(
-                    "skipped", "changed", "a policy has changed since the plan; run this again"
-                )
+                step.end("skipped", "changed", f"a policy {_CHANGED}")
         return True
 
     async def _annotate(self, step: Step) -> None:
@@ -116,14 +113,20 @@ class Execution:
             if await self._write(step, edit_for):
                 step.result = "requested"
             else:
-                step.end("skipped", "changed", "it has changed since the plan; run this again")
+                step.end("skipped", "changed", f"it {_CHANGED}")
         except ApiError as error:
             if error.status == HTTPStatus.UNPROCESSABLE_ENTITY:
                 # Its own annotations leave no room, say, which must not stop the other teams.
                 step.end("skipped", "violating", str(error))
             else:
-                # With no answer, the write may still have been stored. Then `_restore` undoes it.
-                step.end("failed", "write-failed", str(error))
+                # With no answer, the write may still have been stored.
+                await self._fail(step, "write-failed", str(error))
+
+    async def _fail(self, step: Step, reason: str, message: str) -> None:
+        """The restore does not wait for the batch, as a failing Revision holds up its Route."""
+        step.end("failed", reason, message)
+        if step in self._written:
+            await self._restore(step)
 
     async def _restore(self, step: Step) -> None:
         """Give the Revision its annotations back, apart from any that someone has edited since."""
@@ -148,14 +151,10 @@ class Execution:
             stored = await self._cluster.find(path)
             if stored is None or not (edit := edit_for(stored)):
                 return False
-            metadata = {
-                "resourceVersion": stored["metadata"]["resourceVersion"],
-                "annotations": edit,
-            }
+            version = stored["metadata"]["resourceVersion"]
+            patch = {"metadata": {"resourceVersion": version, "annotations": edit}}
             try:
-                await self._cluster.patch(
-                    path, {"metadata": metadata}, field_manager=ROLLOUT_MANAGER
-                )
+                await self._cluster.patch(path, patch, field_manager=ROLLOUT_MANAGER)
                 return True
             except ApiError as error:
                 if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
@@ -169,17 +168,24 @@ class Execution:
             self._progress.on_waiting(steps)
             await asyncio.sleep(min(pause, deadline - clock()))
             pause = min(pause * 1.5, _LONGEST_POLL_SECONDS)
+            is_late = clock() >= deadline
             try:
                 found = await self._read_deployments(steps)
-                missing = {step: _judge(step, found.get(step.title)) for step in steps}
-            except ApiError as error:
-                missing = dict.fromkeys(steps, str(error))
-            steps = [step for step in steps if step.result == "requested"]
-            if clock() >= deadline:
                 for step in steps:
-                    message = f"after {self._flags.timeout:g}s, {missing[step]}"
-                    step.end("failed", "timeout", message)
-                return
+                    await self._judge(step, found.get(step.title), is_late)
+            except ApiError as error:
+                for step in steps if is_late else ():
+                    await self._fail(step, "timeout", str(error))
+            steps = [step for step in steps if step.result == "requested"]
+
+    async def _judge(self, step: Step, deployment: Deployment | None, is_late: bool) -> None:
+        """End the step if its Deployment shows how it went, or its time is up."""
+        if not (deployment and (missing := deployment.waits_for(step.new_values))):
+            step.result, step.message = "ready", "" if step.has_pods else "it has no pods now"
+        elif deployment.failure and deployment.has(step.new_values):
+            await self._fail(step, "revision-failed", deployment.failure)
+        elif is_late:
+            await self._fail(step, "timeout", f"after {self._flags.timeout:g}s, {missing}")
 
     async def _read_deployments(self, steps: Sequence[Step]) -> Mapping[str, Deployment]:
         """With one list, or one for each namespace if the user may not be allowed more."""
@@ -191,17 +197,6 @@ class Execution:
         for step in steps:
             step.has_pods = step.title in found and found[step.title].has_pods
         return found
-
-
-def _judge(step: Step, deployment: Deployment | None) -> str | None:
-    """End the step if its Deployment shows how it went. Otherwise say what it waits for."""
-    missing = deployment.waits_for(step.new_values) if deployment else None
-    if not missing:
-        step.result = "ready"
-        step.message = "" if step.has_pods else "it has no pods now"
-    elif deployment and deployment.failure and deployment.has(step.new_values):
-        step.end("failed", "revision-failed", deployment.failure)
-    return missing
 
 
 def _annotations(revision: Object) -> Mapping[str, str]:
