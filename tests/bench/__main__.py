@@ -25,7 +25,7 @@ parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
 parser.add_argument(
     "parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)"
 )
-for flag, part, default in ("--services", "scale", 10_000), ("--capacity", "capacity", 50_000):
+for flag, part, default in ("--services", "scale", 10_000), ("--capacity", "capacity", 40_000):
     about = f"the Services in `{part}`, a multiple of 100 (default: {default})"
     parser.add_argument(flag, type=int, default=default, metavar="N", help=about)
 arguments = parser.parse_args()

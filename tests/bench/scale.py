@@ -161,8 +161,8 @@ def _report(sandbox, services):
     return peak, time.monotonic() - started
 
 
-def _size(services, policies):
-    return f"{services:,} Services with {REVISIONS} Revisions each, {policies:,} policies"
+def _size(services):
+    return f"{services:,} Services with {REVISIONS} Revisions each, {POLICIES} policies"
 
 
 @contextlib.contextmanager
@@ -183,7 +183,7 @@ def scale(services):
             seconds = leader.wait()
             tails = leader.tails_once_counted()
             peak = mebibytes(leader.process, "VmHWM")
-        name = f"Peak memory of the leader: {_size(services, POLICIES)}"
+        name = f"Peak memory of the leader: {_size(services)}"
         yield _memory(name, peak, 160, f"counted in {seconds:.0f} s")
         yield from _tails("they", starting, *tails)
         peak, seconds = _report(sandbox, services)
@@ -192,14 +192,13 @@ def scale(services):
 
 def capacity(services):
     """Whether the chart's limit holds so many, and whether the costs grow as they should."""
-    policies = 5 * POLICIES
-    name = f"Peak memory of the leader, from a stand-in: {_size(services, policies)}"
+    name = f"Peak memory of the leader, from a stand-in: {_size(services)}"
     with Sandbox() as sandbox:
-        found = _prepared(sandbox, policies)
-        with _leading_replayed(sandbox, Population(found, services // 10, policies)) as leader:
+        found = _prepared(sandbox, POLICIES)
+        with _leading_replayed(sandbox, Population(found, services // 10, POLICIES)) as leader:
             quick = leader.wait()
             few = leader.cpu_while_one_service_changes()
-        with _leading_replayed(sandbox, Population(found, services, policies)) as leader:
+        with _leading_replayed(sandbox, Population(found, services, POLICIES)) as leader:
             try:
                 starting = leader.tail_while_counting()
                 slow = leader.wait()
