@@ -75,27 +75,21 @@ def deployment_status(deployment, pods):
     return status | {name: count for name, count in counts.items() if count}
 
 
-def revision_status(revision, deployment, pods, readiness):
-    """What Knative would report. `readiness` overrides it, unless it is "True"."""
+def revision_status(revision, deployment, pods):
+    """What Knative would report."""
     wanted = deployment["spec"]["replicas"]
     available = deployment["status"].get("availableReplicas", 0)
     reported = conditions(deployment)
-    resources = healthy = {"status": "True"}
-    if readiness == "False":
-        message = f"{revision['metadata']['name']} exited"
-        healthy = {"status": "False", "reason": "ExitCode1", "message": message}
-    elif readiness == "Unknown":
-        resources = {"status": "Unknown", "reason": "Deploying"}
-    elif "ReplicaFailure" in reported or reported.get("Progressing", {}).get("status") == "False":
+    ready = {"status": "True"}
+    if "ReplicaFailure" in reported or reported.get("Progressing", {}).get("status") == "False":
         cause = reported.get("ReplicaFailure") or reported["Progressing"]
-        resources = {"status": "False", "reason": cause["reason"], "message": cause["message"]}
+        ready = {"status": "False", "reason": cause["reason"], "message": cause["message"]}
     elif wanted and not available and pods is Pods.UNSCHEDULABLE:
-        resources = {"status": "False", "reason": "Unschedulable", "message": "no node has room"}
+        ready = {"status": "False", "reason": "Unschedulable", "message": "no node has room"}
     elif wanted and not available:
-        resources = {"status": "Unknown", "reason": "Deploying"}
-    ready = resources if healthy["status"] == "True" else healthy
+        ready = {"status": "Unknown", "reason": "Deploying"}
     active = {"status": "True"} if wanted else {"status": "False", "reason": "NoTraffic"}
-    states = {"ContainerHealthy": healthy, "Ready": ready, "ResourcesAvailable": resources}
+    states = {"ContainerHealthy": {"status": "True"}, "Ready": ready, "ResourcesAvailable": ready}
     found = [{"type": "Active", "severity": "Info"} | active]
     found += [{"type": kind} | state for kind, state in states.items()]
     image = _image(revision)

@@ -31,17 +31,11 @@ class Serving:
     A test may change the public attributes at any time.
     """
 
-    def __init__(self, sandbox, namespace, readiness=lambda revision: "True", real_pods=False):
+    def __init__(self, sandbox, namespace, real_pods=False):
         self.pods = lambda revision: Pods.RUN
         """What becomes of the pods that are made from a Revision, as it is stored now."""
         self.idle = set()
         """The Revisions that are scaled to zero. So is each Ready one that no Route leads to."""
-        self.readiness = readiness
-        """A Revision's Ready status whatever its pods do, if this gives "False" or "Unknown"."""
-        self.revision_status = {}
-        """Fields that the status of the Revisions that are made from now on has."""
-        self.more_conditions = []
-        """Conditions to add to every Service's status."""
         self._namespace, self._real_pods = namespace, real_pods
         # A client is for one thread at a time: the first is used under the lock.
         self._controller, self._user = sandbox.client(CONTROLLER), sandbox.client()
@@ -49,8 +43,8 @@ class Serving:
         self._cache = NamespaceCache(sandbox.kubeconfig, namespace, self._stop, real_pods)
         self._thread = threading.Thread(target=self._run, daemon=True)
         self._writes = 0
-        # By UID: each object that the model made, and the `revision_status` of that time.
-        self._made = {}
+        # The UID of each object that the model made.
+        self._made = set()
         # By name: when the API server last refused to create a Revision, and its words.
         self._refusals = {}
 
@@ -209,8 +203,7 @@ class Serving:
         fate = self.pods(revision)
         if not self._real_pods:
             deployment = self._report(deployment, pods.deployment_status(deployment, fate))
-        status = pods.revision_status(revision, deployment, fate, self.readiness(revision))
-        self._report(revision, status | self._made.get(revision["metadata"]["uid"], {}))
+        self._report(revision, pods.revision_status(revision, deployment, fate))
 
     def _start_pod(self, pod):
         """A pod stands for its Revision as that was when the pod was made."""
@@ -295,7 +288,7 @@ class Serving:
         configured, routed = (conditions(part)["Ready"] for part in parts)
         ready = routed if configured["status"] == "True" else configured
         found = [configured | {"type": "ConfigurationsReady"}, ready]
-        found += [routed | {"type": "RoutesReady"}, *self.more_conditions]
+        found += [routed | {"type": "RoutesReady"}]
         self._report(service, configuration["status"] | route["status"] | {"conditions": found})
 
     def _collect(self, obj):
@@ -328,7 +321,7 @@ class Serving:
         obj["metadata"] |= metadata
         obj = owned(obj, owner["kind"], owner["metadata"]["name"], owner["metadata"]["uid"])
         created = self._wrote(self._controller.create(obj))
-        self._made[created["metadata"]["uid"]] = self.revision_status
+        self._made.add(created["metadata"]["uid"])
         return created
 
     def _report(self, obj, status):
