@@ -73,6 +73,7 @@ async def test_the_team_an_active_policy_and_a_hiding_exemption_override_it(othe
 
 async def test_a_new_service_gets_nothing_from_it_even_by_a_record():
     assert values(await admitted(DORMANT, STORED)) == {}
+    assert "switches Guard off" in default(resolution(DORMANT), STORED).warnings[0]
 
 
 async def test_a_forged_record_gains_nothing_and_another_value_is_refused():
@@ -98,6 +99,25 @@ async def test_a_template_with_no_record_goes_by_its_latest_revision(uid, expect
     real["metadata"]["uid"], stored["metadata"]["uid"] = "real", uid
     latest = revision(annotations=annotations(STORED))
     assert values(await admitted(DORMANT, service(image="app:2"), stored, real, latest)) == expected
+
+
+async def test_so_does_one_whose_record_is_older_than_a_rollout():
+    other = {"b": {"templateAnnotations": {"k": "v"}}}
+    stored = default(resolution(other), service()).object | LATEST
+    latest = revision(annotations=annotations(STORED))
+    deployed = await admitted(DORMANT | other, service(image="app:2"), stored, stored, latest)
+    assert values(deployed) == GIVEN | {"k": "v"}
+
+
+@pytest.mark.parametrize("carried", [None, annotations(STORED)], ids=["bare", "with its record"])
+async def test_a_restored_revision_is_not_refused_for_what_it_keeps(carried):
+    configuration, latest = (
+        service(kind="Configuration") | LATEST,
+        revision(annotations=annotations(STORED)),
+    )
+    restored = owned(revision("hello-old", annotations=carried), "Configuration")
+    made = await admitted(DORMANT | STRICT, restored, None, configuration, latest)
+    assert made["metadata"]["annotations"].items() > GIVEN.items()
 
 
 async def test_an_opt_out_still_switches_guard_off():

@@ -27,6 +27,7 @@ from tests.support.objects import (
 )
 
 STRICT = ON | {"mode": "Enforce"}
+SHOP = {"matchLabels": {"kubernetes.io/metadata.name": "shop"}}
 ABOVE = {"priority": 1}
 
 
@@ -133,6 +134,12 @@ WITH_URL = {"guard": {"enabled": True, "url": "https://then"}}
         ({"a": STRICT | {"templateAnnotations": {"a": "b"}}}, GUARDED, None),
         ({"a": STRICT, "b": {"mode": "Enforce", "strict": False} | WITH_URL}, GUARDED, None),
         ({"a": STRICT}, recorded(WITH_URL), None),
+        (
+            {"a": STRICT | {"guard": {"enabled": True, "url": "https://now"}}},
+            recorded(WITH_URL),
+            None,
+        ),
+        ({"a": STRICT}, recorded({"guard": {"enabled": False}}), ACTIVATE),
         ({"a": STRICT}, recorded(WITH_URL) | {URL.upper(): "http://mine"}, URL),
         ({"a": STRICT}, recorded(ON, {"guard.knative.dev/guard-url": "http://mine"}), URL),
     ],
@@ -234,7 +241,8 @@ async def test_a_rollback_goes_on_when_it_is_the_api_server_that_is_slow():
         ({"a": STRICT}, "{}", False),
         ({"a": STRICT | {"strict": False}}, None, False),
         ({"a": STRICT | {"workloads": ["other/a"]}}, None, False),
-        ({"a": STRICT, "x": {"mode": "Exempt", "workloads": ["shop/hello"]}}, None, False),
+        ({"a": STRICT, "x": {"mode": "Exempt", "workloads": ["shop/hello"]}}, None, True),
+        ({"a": STRICT, "x": {"mode": "Exempt", "namespaceSelector": SHOP}}, None, False),
     ],
 )
 async def test_a_route_may_keep_knatives_rollout_note_but_not_set_it(specs, stored, refused):

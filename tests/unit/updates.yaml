@@ -135,6 +135,18 @@
   stored: {<<: *violator, containers: [{resources: {limits: {cpu: 500m}}}]}
   request: {<<: *violator, containers: [{resources: {limits: {cpu: "0.5"}}}]}
   expected: {refused_last: enforces k, warns: enforces k}
+- name: a value that cannot work is refused in a deploy that changes only a quantity
+  policies: {a: {guard: {enabled: true}}}
+  stored: &crashing
+    has: {Q/guard-config-pod-monitor-interval: 500ms}
+    containers: [{resources: {limits: {memory: 1Gi}}}]
+  request: &more_memory {<<: *crashing, containers: [{resources: {limits: {memory: 2Gi}}}]}
+  expected: {refused: makes queue-proxy crash}
+- name: under Enforce that is left to the validating step
+  policies: {a: {mode: Enforce, strict: false, guard: {enabled: true}}}
+  stored: *crashing
+  request: *more_memory
+  expected: {refused_last: makes queue-proxy crash, warns: makes queue-proxy crash}
 - name: an option follows its shorthand
   policies: {}
   stored: {has: {G/use-crd: "true"}, ours: &short {G/use-crd: {Q/guard-config-use-crd: "true"}}}
@@ -292,6 +304,11 @@
   stored: {kind: Revision, has: {Q/guard-config-use-crd: "false"}}
   request: {kind: Revision, ours: {a: {Q/guard-config-use-crd: "false"}}}
   expected: {refused_last: no policy sets}
+- name: nor its own value of an enforced one
+  policies: {a: {mode: Enforce, guard: {guardianSource: CRD}}}
+  stored: {kind: Revision, has: {Q/guard-config-use-crd: "false"}}
+  request: {kind: Revision, ours: {a: {Q/guard-config-use-crd: "false"}}}
+  expected: {refused_last: it is "false"}
 - name: a Revision's labels under serving.knative.dev cannot be changed
   policies: *guard
   stored: &labelled {kind: Revision, labels: {serving.knative.dev/service: hello}}

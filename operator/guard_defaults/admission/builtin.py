@@ -4,7 +4,7 @@ For a Knative object it adds the policies' annotations and checks the enforced o
 GuardDefaults it validates the spec.
 """
 
-from guard_defaults.admission.facts import Facts, resolve, select
+from guard_defaults.admission.facts import Facts, resolve
 from guard_defaults.admission.review import Phase, RefusedError, Review
 from guard_defaults.api.text import at_most
 from guard_defaults.api.unstructured import get
@@ -66,7 +66,7 @@ class BuiltIn:
         labels = await self._facts.namespace_labels(review.namespace)
         if labels is None:
             return
-        resolution = await select(self._facts, review.namespace, review.object)
+        resolution = self._facts.policies.resolve(labels, {})
         strict = (
             resolution.strict if resolution.exemption else self._facts.policies.strict_in(labels)
         )

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterable
 
 from guard_defaults import knative
-from guard_defaults.api.names import NAMESPACE_NAME, RECORD, Object
+from guard_defaults.api.names import NAMESPACE_NAME, Object
 from guard_defaults.api.unstructured import get
 from guard_defaults.cluster.resources import CONFIGURATIONS, REVISIONS, SERVICES
 from guard_defaults.connection.resource import Resource
@@ -76,25 +76,20 @@ async def resolve(facts: Facts, namespace: str, obj: Object, stored: Object | No
     resolution = await select(facts, namespace, obj)
     if not resolution.dormant:
         return resolution
-    return resolution.keeping(await _given_before(facts, namespace, obj, stored))
+    # The record in the request plays no part, since its writer may have forged it.
+    on_template = StoredTemplate.of(stored).ours if stored else {}
+    on_revision = await _ours_on_latest_revision(facts, namespace, obj, stored)
+    return resolution.keeping({**on_revision, **on_template})
 
 
-async def _given_before(
+async def _ours_on_latest_revision(
     facts: Facts, namespace: str, obj: Object, stored: Object | None
 ) -> record.Record:
-    """The values that we gave the workload: by its stored template, or else its latest Revision.
-
-    The record in the request plays no part, since its writer may have forged it.
-    """
+    """It has values that its template lacks if a tool owns that, or after a `rollout`."""
     if obj.get("kind") == "Revision":
-        # Nothing is withdrawn from a new Revision, so one that brings a record has all there is.
-        if record.read(knative.pod_template_of(obj).annotations.get(RECORD)):
-            return {}
         workload = await facts.find(CONFIGURATIONS, namespace, knative.workload_name(obj))
     elif stored is None:
         return {}
-    elif record.read(knative.template_annotations(stored).get(RECORD)):
-        return StoredTemplate.of(stored).ours
     else:
         resource = SERVICES if obj.get("kind") == "Service" else CONFIGURATIONS
         workload = await facts.find(resource, namespace, knative.workload_name(stored))

@@ -79,7 +79,7 @@ class Assessor:
 
         resolution = self.resolve(workload.namespace, workload.labels, workload.known_as)
         newest = workload.newest.template if workload.newest else NO_VALUES
-        resolution = resolution.keeping(workload.stored.ours or newest.ours)
+        resolution = resolution.keeping({**newest.ours, **workload.stored.ours})
         return Assessment(resolution, compliance(resolution, self._with_tokens(workload)), None)
 
     def _with_tokens(self, workload: Workload) -> Workload:

@@ -12,7 +12,7 @@ from datetime import UTC, datetime, timedelta
 
 from guard_defaults.api import names, rules
 from guard_defaults.api.names import Object
-from guard_defaults.api.qpoptions import is_for_extensions
+from guard_defaults.api.qpoptions import extension_configured_by, is_for_extensions
 from guard_defaults.api.unstructured import get, items
 from guard_defaults.knative import TOKEN, revision_name
 from guard_defaults.policy import revisions
@@ -67,7 +67,7 @@ def first_violation(
             continue
         # Nor may an option that we wrote ourselves, for a policy that has changed since.
         spelling = violation.found and violation.found[0]
-        if violation.wanted is None and spelling in revision.from_policies:
+        if extension_configured_by(violation.key) and spelling in revision.from_policies:
             continue
         for policy in resolution.strict:
             # The violation may be of a stronger policy that is not strict, and that won the key.

@@ -100,7 +100,8 @@ def check(write: Write) -> Outcome:
             # What a bare template lacks, its Revision gets, and there its shorthands take effect.
             wrong = [violation for violation in broken if violation.found]
             broken = wrong or revisions.at_creation(resolution, write.pod).violations
-        refusals = _with_changed_fields(refusals_for(broken, _NOT_FILLED_IN), write)
+        refusals = refusals_for(broken, _NOT_FILLED_IN) or _deferred_errors(write)
+        refusals = _with_changed_fields(refusals, write)
     else:
         broken, refusals = [], []
     refusals += strict_metadata.refusals(next(iter(resolution.strict), None), obj, stored)
@@ -125,14 +126,24 @@ def _default_template(write: Write) -> Outcome:
         return _deploy(write)
     if templates.is_deploy(obj, stored):
         outcome = _deploy(write)
-        if outcome.refusals and templates.may_become(obj, stored):
+        if outcome.refusals and write.resolution.enforced and templates.may_become(obj, stored):
             # Knative's defaulting, or another webhook, may yet make this the stored template,
-            # which is never refused. If it stays a deploy, the validating step refuses it.
+            # which is never refused. If it stays a deploy, the validating step refuses it. That
+            # step exists only under Enforce.
             return Outcome(outcome.object, warnings=[*outcome.refusals, *outcome.warnings])
         return outcome._replace(refusals=_with_changed_fields(outcome.refusals, write))
     if rollout_requested(obj, stored):
         return _roll_out(write, stored)
     return Outcome(templates.with_stored_template(obj, stored))
+
+
+def _deferred_errors(write: Write) -> list[str]:
+    """The mistakes in the user's own values, which the mutating step may have left to this one."""
+    obj, stored = write.obj, write.stored
+    if stored is None or knative.owned_by_service(obj) or not templates.may_become(obj, stored):
+        return []
+    users = write.pod._replace(annotations=users_annotations(obj, stored))
+    return at_most(decide(write.resolution, users).errors)
 
 
 def _deploy(write: Write) -> Outcome:
@@ -150,8 +161,10 @@ def _deploy(write: Write) -> Outcome:
 
     notices = warnings.audited(resolution, users, decision)
     # Most deploys take no value away, and are spared the search for a lost extension.
-    if stored and not template_annotations(stored).items() <= decision.annotations.items():
-        lost = warnings.lost_extensions(resolution, users, decision, StoredTemplate.of(stored))
+    # A create can lose one too, if it is of an export.
+    before = stored or write.obj
+    if not template_annotations(before).items() <= decision.annotations.items():
+        lost = warnings.lost_extensions(resolution, users, decision, StoredTemplate.of(before))
         notices = chain(lost, notices)
     return Outcome(
         obj, decision.refusals, [*decision.warnings, *at_most(notices)], decision.violations
@@ -199,8 +212,8 @@ def _made_worse(write: Write, stored: Object) -> list[Violation]:
         StoredTemplate.of_pod(after).from_policies.keys()
         - StoredTemplate.of_pod(before).from_policies.keys()
     )
-    own_options = (each for each in violations(write.resolution, after) if each.wanted is None)
-    return list(dict.fromkeys([*broken, *(each for each in own_options if each.key in claimed)]))
+    excused = (each for each in violations(write.resolution, after) if each.key in claimed)
+    return list(dict.fromkeys([*broken, *excused]))
 
 
 def _with_changed_fields(refusals: Sequence[str], write: Write) -> list[str]:
