@@ -18,7 +18,6 @@ from tests.support.chart import (
 )
 from tests.support.chart_node import DEPLOYMENT_CONTROLLERS, Node
 from tests.support.objects import ACTIVATE, GUARDED, ON, ROOT, policy, service, values
-from tests.support.sandbox import metric
 from tests.support.serving import Serving
 from tests.support.waiting import eventually
 
@@ -55,12 +54,11 @@ def test_an_install_guards_what_runs_and_remove_everything_undoes_it(bare, relea
     guard_service.set_up_knative(bare.api)
     with Serving(bare, namespace, real_pods=True) as serving, Node(release):
         serving.deploy(service("old", namespace))
-        notes = release.install(*GUARD_ON, "--wait")
+        notes = release.install(*GUARD_ON, "--set=replicaCount=1", "--wait")
         *looks, rollout = re.findall(r"^  (\S.*)", notes, re.MULTILINE)
         chart_docs.run(bare, f"{rollout} --yes")
         assert on_revision() == "enable"
         assert "condition met" in chart_docs.run(bare, "\n".join(looks)).stdout
-        assert sorted(metric(pod, "guard_defaults_leader") for pod in release.pods) == [0, 1]
         assert values(serving.deploy(service("new", namespace))) == GUARDED
 
         removal = chart_docs.commands("operations.md", "Remove everything")

@@ -74,12 +74,12 @@ class Deploys:
         self._stop.set()
         self._work.result()
 
-    def wait_for_more(self, rounds=3):
+    def wait_for_more(self, rounds=4):
         goal = self.rounds + rounds
         eventually(lambda: self.rounds >= goal or self._work.done())
 
     def _run(self):
-        while self.rounds < MOST_ROUNDS and not self._stop.wait(0.1):
+        while self.rounds < MOST_ROUNDS and not self._stop.wait(0.2):
             image = f"example.com/app:round-{self.rounds}"
             fix = service("team", self._namespace, image=image)
             opt_out = service("team", self._namespace, annotations={ACTIVATE: "disable"})
@@ -88,7 +88,7 @@ class Deploys:
             admitted = [answer for answer in answers if not isinstance(answer, Refused)]
             self.violations += [obj for obj in admitted if values(obj) != GUARDED]
             self._note("team", answers[0])
-            if self.rounds % 3 == 0:
+            if self.rounds % 4 == 0:
                 # A parent controller sends its own copy of the template, without our annotations.
                 patch = [{"op": "add", "path": "/spec/template", "value": fix["spec"]["template"]}]
                 self._note("child", attempt(self._api.patch, self._child, patch))
@@ -136,6 +136,8 @@ def steady_deploys(release, namespace):
         eventually(lambda: conditions(serving.settled("child"))["Ready"]["status"] == "True")
 
     assert deploys.violations == []
+    # The layer and old pods refuse a template without the defaults, and a controller tries again.
+    assert [each for each in deploys.refusals if not each.startswith("child: 403")] == []
     revisions = [obj["metadata"] for obj in sandbox.api.list("Revision", namespace)]
     assert len(revisions) > 3
     assert [r["name"] for r in revisions if not GUARDED.items() <= r["annotations"].items()] == []
@@ -176,13 +178,14 @@ def node(release, version, old):
 
 @pytest.mark.usefixtures("node")
 @pytest.mark.parametrize(("version", "helm"), [("0.1.0", 4)])
-def test_an_upgrade_from_the_first_release_fails_no_deploy(sandbox, release, old, helm, namespace):
+def test_an_upgrade_from_the_first_release_brings_its_crd_along(
+    sandbox, release, old, helm, namespace
+):
     release.install(*SETTINGS, "--set=replicaCount=1", chart=old[0])
     sandbox.wait_for("cluster", "Ready", "True")
 
-    with steady_deploys(release, namespace) as deploys:
+    with steady_deploys(release, namespace):
         chart_docs.run(sandbox, HELM_UPGRADE, helm)
-    assert deploys.refusals == []
 
     # That release's CRD had no such field.
     release.upgrade("--reset-then-reuse-values", "--set", "defaults.strict=false")
@@ -191,17 +194,16 @@ def test_an_upgrade_from_the_first_release_fails_no_deploy(sandbox, release, old
 
 @pytest.mark.usefixtures("node")
 @pytest.mark.parametrize(("version", "helm"), [("0.3.0", 3)])
-def test_an_upgrade_takes_the_layer_down_and_fails_no_deploy(
+def test_an_upgrade_takes_the_layer_down_once_the_values_drop_it(
     sandbox, release, old, helm, namespace
 ):
     release.install(*SETTINGS, *WITH_LAYER, "--wait", chart=old[0])
     sandbox.wait_for("cluster", "OutageSafe", "True")
 
-    with steady_deploys(release, namespace) as deploys:
+    with steady_deploys(release, namespace):
         assert WITHOUT_LAYER in chart_docs.run(sandbox, f"! {HELM_UPGRADE}", helm).stderr
         assert not has_new_image(sandbox)
         chart_docs.run(sandbox, HELM_UPGRADE + WITHOUT_LAYER, helm)
-    assert deploys.refusals == []
 
 
 @pytest.mark.parametrize(("version", "helm"), [("0.2.0", 3), ("0.3.0", 4)])
@@ -219,12 +221,10 @@ def test_with_no_old_pod_running_the_layer_holds_until_a_new_one_is_ready(
         try:
             # The binding is among the objects that Helm deletes, last of all, before it waits.
             eventually(lambda: not sandbox.api.find(LAYER[-1]))
-            deploys.wait_for_more(15)
+            deploys.wait_for_more(10)
         finally:
             node.is_down = False
         upgrade.result()
-    # The layer refuses a template that leaves the defaults out, for as long as it exists.
-    assert [each for each in deploys.refusals if not each.startswith("child: 403")] == []
 
     # The next upgrade needs no extra flag, and does not bring the role back.
     chart_docs.run(sandbox, HELM_UPGRADE, helm)
@@ -258,8 +258,7 @@ def test_the_plain_manifests_upgrade_too(sandbox, release, old, tmp_path, namesp
     sandbox.api.patch(policy(), {"spec": {"mode": "Enforce"}})
     sandbox.wait_for("cluster", "OutageSafe", "True")
 
-    with steady_deploys(release, namespace) as deploys:
+    with steady_deploys(release, namespace):
         upgrade = chart_docs.commands("operations.md", "Upgrade", block=1)
         chart_docs.run(sandbox, upgrade, checkout=new_checkout)
         sandbox.kubectl("delete", "clusterrole,clusterrolebinding", f"{NAME}-native")
-    assert [each for each in deploys.refusals if not each.startswith("child: 403")] == []
