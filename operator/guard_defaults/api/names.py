@@ -34,7 +34,6 @@ SCHEMA_REVISION = f"{GROUP}/schema-revision"
 WEBHOOK_CONFIGURATION = f"zz-{APP}"
 # While we are down, the name of a webhook is all that the API server's error tells a developer.
 CLOSED_WEBHOOK_SUFFIX = f"if-{APP}-is-down.ask-your-cluster-admin.{GROUP}"
-DEFAULTS_WEBHOOK = f"defaults.{CLOSED_WEBHOOK_SUFFIX}"
 REVISION_DEFAULTS_WEBHOOK = f"revision-defaults.{CLOSED_WEBHOOK_SUFFIX}"
 PROBE_WEBHOOK = f"probe.{GROUP}"
 LEASE = APP

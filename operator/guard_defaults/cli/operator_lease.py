@@ -48,7 +48,8 @@ def lease_problem(lease: Object, now: datetime) -> str | None:
     since = f" since {format_time(renewed)}" if renewed else ""
     return (
         f"{_NOT_RUNNING}: its Lease has not been renewed{since}. "
-        f"Look at its pods in namespace {lease['metadata']['namespace']}"
+        f"Unless they are just being replaced, look at its pods in namespace "
+        f"{lease['metadata']['namespace']}"
     )
 
 

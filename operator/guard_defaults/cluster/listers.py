@@ -126,7 +126,7 @@ async def webhook_namespace_selector(cluster: Cluster) -> Selector | None:
     """Selects the namespaces whose writes reach the webhook. None if it is not registered."""
     configuration = await cluster.find(resources.MUTATING.path(names.WEBHOOK_CONFIGURATION))
     for webhook in items(configuration, "webhooks"):
-        if webhook["name"] == names.DEFAULTS_WEBHOOK:
+        if webhook["name"].startswith("defaults."):
             return Selector.from_json(webhook.get("namespaceSelector"))
     return None
 

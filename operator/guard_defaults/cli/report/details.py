@@ -64,6 +64,8 @@ def _values(row: Row) -> Iterator[str]:
             f"The template is stored as it was written, because {row.workload.tool} owns it and "
             "would object to a change. Each Revision gets the policies' values when it is created."
         )
+    elif resolution.wanted and row.workload.has_template and not stored.ours:
+        yield "It has no value from a policy, so its deploys fail while the operator is down."
     for key, entry in stored.ours.items():
         yield f"{key}: {quoted(entry.value, _LONGEST_VALUE)} ({_describe_source(entry.source)})"
     for key, value in sorted(stored.users.annotations.items()):
