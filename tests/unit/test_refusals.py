@@ -38,3 +38,12 @@ def test_removing_a_wrong_value_is_advised_only_where_it_is_then_filled_in():
     deploy = deciding.default(resolution({"a": ENFORCE}), service(annotations=wrong), None)
     assert "remove that annotation or match it" in deploy.refusals[0]
     assert 'but it is "disable"; match it' in refusal(revision(annotations=wrong))
+
+
+@pytest.mark.parametrize("traffic", [None, [{"percent": 100, "tag": "a"}]])
+def test_a_changed_annotation_is_named_as_the_deploys_cause_only_in_a_traffic_shift(traffic):
+    request = service(annotations={ACTIVATE: "disable"})
+    request["spec"]["traffic"] = traffic
+    refusals = deciding.default(resolution({"a": ENFORCE}), request, service()).refusals
+    cause = f'since it changes spec.template.metadata.annotations["{ACTIVATE}"]'
+    assert (cause in refusals[-1]) == bool(traffic)

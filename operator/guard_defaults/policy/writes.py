@@ -220,9 +220,13 @@ def _with_changed_fields(refusals: Sequence[str], write: Write) -> list[str]:
     """The refusals of an update, and why it is a deploy, which the user may not have meant."""
     if not refusals or write.stored is None or not write.explains_deploy:
         return list(refusals)
-    fields = ", ".join(at_most(templates.changed_fields(write.obj, write.stored), _MAX_FIELDS))
+    fields = at_most(templates.changed_fields(write.obj, write.stored), _MAX_FIELDS)
+    moves_traffic = get(write.obj, "spec", "traffic") != get(write.stored, "spec", "traffic")
+    # Whoever changes nothing but annotations knows that they are changing the template.
+    if not fields or (not moves_traffic and all(".annotations[" in field for field in fields)):
+        return list(refusals)
     cause = (
-        f"this write is a deploy, since it changes {fields} (Knative fills in its own new defaults "
-        "on any write)"
+        f"this write is a deploy, since it changes {', '.join(fields)} (Knative fills in its own "
+        "new defaults on any write)"
     )
-    return [*refusals, cause] if fields else list(refusals)
+    return [*refusals, cause]
