@@ -36,6 +36,8 @@ class Audit:
         self.violations = []
         self.counts = Counter()
         """The deploys and Revisions that were stored, by how they were admitted."""
+        self.half_reviewed = []
+        """Each failed write to which a replica had already given new values: its time and error."""
         self._timeline = timeline
         self._stamps = []
         """Each time that the Default policy was written as Ready, and its version."""
@@ -65,6 +67,9 @@ class Audit:
     def _check_refusal(self, event):
         """The workers judge the other failures, since they know which writes are sound."""
         workload, (start, end) = _workload(event), _span(event)
+        if _was_changed(event):
+            self.half_reviewed.append((start, event["responseStatus"]["message"]))
+            self.counts["writes that failed after a replica had given them new values"] += 1
         if workload in self._exempt_from and "denied" in event["responseStatus"]["message"]:
             is_known = start > self._exempt_from[workload] + LAG_SECONDS
             if is_known and end < self._exempt_until[workload] - _CLOCK_SECONDS:
@@ -121,12 +126,17 @@ class Audit:
         self.violations.append(f"{violation}: {_workload(event)}, during {faults}")
 
 
-def is_excused(failure, timeline):
+def is_excused(failure, timeline, half_reviewed=()):
     """Whether a fault accounts for the failure of a write that a replica would admit."""
     faults = timeline.faults_between(failure.started, failure.ended)
     if faults & API_SERVER_DOWN:
         return True
-    if failure.needs_no_replica:
+    # Once a replica has given a fix new values, it is no longer one that may skip the next call.
+    was_changed = any(
+        failure.started <= start <= failure.ended and failure.message.endswith(message)
+        for start, message in half_reviewed
+    )
+    if failure.needs_no_replica and not was_changed:
         return False
     if "failed calling webhook" in failure.message:
         return bool(faults & CALLS_FAIL)
@@ -143,6 +153,13 @@ def _was_reviewed(event):
     notes = event.get("annotations", {})
     was_called = any(key.startswith("mutation.webhook") for key in notes)
     return was_called and not any(key.startswith("failed-open.mutation") for key in notes)
+
+
+def _was_changed(event):
+    """Whether a replica answered the call for a settled template with a patch."""
+    notes = event.get("annotations", {})
+    calls = (json.loads(notes[key]) for key in notes if key.startswith("mutation.webhook"))
+    return any(call["mutated"] and call["webhook"].startswith("settled-") for call in calls)
 
 
 def _events(lines):

@@ -60,7 +60,7 @@ def soak(seed, seconds, writes=0, faults=ALL, say=lambda text: None, logs=None):
     excused = Counter()
     for failure in (failure for worker in workers for failure in worker.failures):
         during = ", ".join(sorted(timeline.faults_between(failure.started, failure.ended)))
-        if audit.is_excused(failure, timeline):
+        if audit.is_excused(failure, timeline, record.half_reviewed):
             excused[during] += 1
         else:
             violations.append(f"{failure.write} failed, during [{during}]: {failure.message[:400]}")

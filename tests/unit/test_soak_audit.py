@@ -24,14 +24,15 @@ TIMELINE = Timeline(
 )
 
 
-def write(second, resource, obj, uri="", notes=CALLED, code=200, message=""):
+def write(second, resource, obj, uri="", notes=CALLED, code=200, message="", mutated=False):
     at = f"2030-01-01T00:00:{second:02}Z"
     target = obj["metadata"] | {"resource": resource}
     obj["metadata"] |= {"uid": obj["metadata"]["name"], "generation": 1}
     event = {"verb": "create", "objectRef": target, "responseObject": obj, "requestURI": uri}
     event |= {"requestReceivedTimestamp": at, "stageTimestamp": at}
     event["responseStatus"] = {"code": code, "message": message}
-    return json.dumps(event | {"annotations": dict.fromkeys(notes, "")})
+    call = json.dumps({"webhook": "settled-defaults.example.com", "mutated": mutated})
+    return json.dumps(event | {"annotations": dict.fromkeys(notes, call)})
 
 
 def deploy(second, annotations, image="app:2", uri="?fieldManager=deploy", name="hello", **how):
@@ -113,3 +114,13 @@ def test_a_sound_write_may_fail_only_as_its_fault_allows(
 ):
     failure = Failure("write", needs_no_replica, ZERO + second, ZERO + second, message)
     assert is_excused(failure, TIMELINE) == excused
+
+
+@pytest.mark.parametrize(
+    ("second", "mutated", "excused"), [(41, True, True), (41, False, False), (20, True, False)]
+)
+def test_a_fix_may_fail_only_if_a_replica_changed_it_before_a_fault(second, mutated, excused):
+    message = "failed calling webhook"
+    audit = Audit([deploy(second, OLD, code=500, message=message, mutated=mutated)], TIMELINE)
+    failure = Failure("fix", True, ZERO + second, ZERO + second + 1, f"500: {message}")
+    assert is_excused(failure, TIMELINE, audit.half_reviewed) == excused
