@@ -3,7 +3,7 @@
 import pytest
 
 from guard_defaults import hooks
-from guard_defaults.controller.registration import platforms
+from guard_defaults.controller.registration import paths, platforms
 from guard_defaults.controller.registration.match_rules import excluding_namespaces
 from tests.support.deciding import INACTIVE
 from tests.support.objects import ON
@@ -66,6 +66,17 @@ def test_the_probes_path_differs_for_any_other_registration():
     ]
     assert len(set(paths)) == len(paths), paths
     assert built("validate", ON)[1] == paths[0]
+
+
+def test_a_registered_token_outlasts_its_secret_and_a_guessable_one_is_replaced():
+    old, new = ({"metadata": {"uid": uid}} for uid in ("old", "new"))
+
+    def token_after(registered):
+        entry = {"clientConfig": {"service": {"path": f"/revision/{registered}"}}}
+        return paths.token_for([entry], new)
+
+    assert token_after(paths.first_token(old)) == paths.first_token(old)
+    assert token_after("guessable") == paths.first_token(new) != paths.first_token(old)
 
 
 OURS = excluding_namespaces(["a"])["matchExpressions"][0]

@@ -49,7 +49,7 @@ class ReplicaFacts(Facts):
 
     def is_private_path(self, path: str) -> bool:
         """Whether the API server may call this path: it is registered, or is about to be."""
-        token = paths.token_of(self._context.secret.only)
+        token = paths.first_token(self._context.secret.only)
         if token and path.endswith(f"/{token}"):
             return True
         entries = *self._entries("mutate"), *self._entries("validate")

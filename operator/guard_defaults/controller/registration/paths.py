@@ -6,14 +6,28 @@ which only those who may read the webhook configurations or our Secret can know.
 """
 
 import hashlib
+import re
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from guard_defaults.api.names import Object
 from guard_defaults.api.unstructured import get
 
+_TOKEN = re.compile("/(?:revision|traffic)/([0-9a-f]{32})$")
 
-def token_of(secret: Object | None) -> str:
-    """A token that all replicas agree on, and that outlasts a renewal of the certificate."""
+
+def token_for(registered: Iterable[Object], secret: Object | None) -> str:
+    """The token to register: the one in the stored entries, if they have any.
+
+    The API server goes on calling a path for a moment after it was replaced, so a token that is in
+    use stays, even when the Secret is made anew.
+    """
+    found = filter(None, (_TOKEN.search(path_of(entry)) for entry in registered))
+    return next((match[1] for match in found), None) or first_token(secret)
+
+
+def first_token(secret: Object | None) -> str:
+    """A token that all replicas know before it is registered."""
     uid = get(secret, "metadata", "uid")
     return hashlib.sha256(f"paths/{uid}".encode()).hexdigest()[:32] if uid else ""
 

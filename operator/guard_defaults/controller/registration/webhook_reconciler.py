@@ -50,10 +50,11 @@ class WebhookReconciler:
     @property
     def inputs(self) -> WebhookInputs:
         """What the configurations should be built from now."""
+        registered = (entry for each in self._configurations.values() for entry in each.entries)
         return WebhookInputs.of(
             self._context.policy_cache.snapshot.policies,
             self._context.certificate_watcher.bundle,
-            paths.token_of(self._context.secret.only),
+            paths.token_for(registered, self._context.secret.only),
             self._context.reached,
         )
 
