@@ -171,6 +171,17 @@ a policy's URL that could not work, and has been mended:
   policies: {cluster: {guard: {enabled: true, url: "https://a"}}}
   deploys: [{under: {cluster: {guard: {enabled: true, url: "https://a/"}}}}]
   gives: unguarded old-revision
+a policy's URL for plain HTTP, which has been mended:
+  policies: {cluster: {guard: {enabled: true, url: "https://a"}}}
+  deploys: [{under: {cluster: {guard: {enabled: true, url: "http://a"}}}}]
+  gives: unguarded old-revision
+a policy's URL for plain HTTP, which has been taken out:
+  deploys: [{under: {cluster: {guard: {enabled: true, url: "http://a"}}}}]
+  gives: unguarded old-revision
+a policy's URL that has only been respelt:
+  policies: {cluster: {guard: {enabled: true, url: "https://a.svc"}}}
+  deploys: [{under: {cluster: {guard: {enabled: true, url: "https://a"}}}}]
+  gives: guarded
 
 labelled as another Service's:
   deploys: [{labels: {service: other}}]

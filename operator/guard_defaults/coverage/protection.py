@@ -249,10 +249,18 @@ def _has_reserved_name(revision: Revision, namespace: str) -> bool:
 
 
 def _has_outdated_broken_url(revision: Revision, resolution: Resolution) -> bool:
-    """Whether it still has a URL from a policy that could not work, and has since been mended."""
+    """Whether it still has a URL from a policy that could not work, and has since been mended.
+
+    The prerequisites vouch only for the policy's present URL. guard-service speaks either TLS or
+    plain HTTP, so a URL with the other scheme does not reach it.
+    """
     entry = revision.template.ours.get(GUARD_URL)
-    is_outdated = entry and entry.value != _policy_value(resolution, GUARD_URL)
-    return bool(entry and is_outdated and guard_url_fault(entry.value))
+    if entry is None:
+        return False
+    old = as_guard_reads(GUARD_URL, entry.value)
+    present = as_guard_reads(GUARD_URL, _policy_value(resolution, GUARD_URL))
+    has_other_scheme = old.partition(":")[0] != present.partition(":")[0]
+    return old != present and (has_other_scheme or bool(guard_url_fault(old)))
 
 
 def _is_redirected(
