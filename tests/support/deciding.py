@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 from guard_defaults.admission.facts import Facts
 from guard_defaults.policy import validated, writes
+from guard_defaults.policy.strict_traffic import serving_revisions
 from guard_defaults.policy.validated import ValidatedPolicy
 from tests.support.objects import POD_INFO, RECORD, policy
 
@@ -56,7 +57,6 @@ class KnownFacts(Facts):
     async def find(self, resource, namespace, name):
         return self._objects.get((resource.kind, name))
 
-    async def routes(self, namespace):
-        for (kind, _), obj in self._objects.items():
-            if kind == "Route":
-                yield obj
+    async def reachable_revisions(self, namespace):
+        routes = (obj for (kind, _), obj in self._objects.items() if kind == "Route")
+        return {name for route in routes for name in serving_revisions(route)}

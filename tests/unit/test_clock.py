@@ -38,7 +38,7 @@ def test_of_two_servers_the_one_behind_is_followed_steadily(skew):
 def test_a_server_that_was_behind_is_forgotten_once_its_clock_is_corrected():
     cluster = Cluster()
     assert cluster.answer(-3600) == -3600
-    assert [cluster.answer() for _ in range(15)][-1] == 0
+    assert [cluster.answer() for _ in range(20)][-1] == 0
 
 
 def test_a_response_that_was_long_on_its_way_does_not_set_the_clock_back():

@@ -1,6 +1,6 @@
 """What a review needs to know of the cluster, besides the request."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 
 from guard_defaults import knative
 from guard_defaults.api.names import NAMESPACE_NAME, Object
@@ -35,10 +35,9 @@ class Facts:
     async def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
         return None
 
-    async def routes(self, namespace: str) -> AsyncIterator[Object]:
-        nothing: list[Object] = []
-        for route in nothing:
-            yield route
+    async def reachable_revisions(self, namespace: str) -> set[str]:
+        """The names of those to which some Route gives a share or a tag now."""
+        return set()
 
     def is_tokenless(self, account: str) -> bool:
         """Whether the ServiceAccount, given as namespace/name, withholds its token from pods."""
@@ -50,7 +49,7 @@ class Facts:
 
 
 async def select(facts: Facts, namespace: str, obj: Object) -> Resolution:
-    """What the policies in force ask of a Service, Configuration, Route or Revision.
+    """What the policies in force ask of a Service, Configuration or Revision.
 
     A Revision is selected by its Configuration's name and labels, or by its own labels if it has no
     Configuration.

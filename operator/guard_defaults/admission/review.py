@@ -23,7 +23,7 @@ def is_templated(group: str, resource: str) -> bool:
 
 
 class RefusedError(Exception):
-    """The write is refused. The user sees the message; the violations are counted in metrics."""
+    """The write is refused. The user sees the message; the violations are logged."""
 
     def __init__(self, message: str, code: int = 403, violations: Sequence[Violation] = ()) -> None:
         super().__init__(message)

@@ -86,10 +86,9 @@ class _Check:
                 self._judge(resolution, name, revision, knative.workload_name(obj))
         # A Revision that another Route reaches already is not promoted by this write.
         if self.refusals or any(warnings.values()):
-            async for route in facts.routes(review.namespace):
-                for name in strict_traffic.serving_revisions(route):
-                    self.refusals.pop(name, None)
-                    warnings.pop(name, None)
+            for name in await facts.reachable_revisions(review.namespace):
+                self.refusals.pop(name, None)
+                warnings.pop(name, None)
         review.warnings += (warning for each in warnings.values() for warning in each)
 
     def _judge(

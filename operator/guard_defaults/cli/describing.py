@@ -4,14 +4,13 @@ An extension is a plug-in of the queue-proxy sidecar, such as Security-Guard, wh
 `qpoption.knative.dev/NAME-activate` annotation switches on.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from guard_defaults.api import qpoptions
 from guard_defaults.api.names import POD_INFO, Object
 from guard_defaults.api.text import quoted
 from guard_defaults.knative import Annotations
 from guard_defaults.policy.normalized import has, is_active, normalize
-from guard_defaults.policy.ownership import StoredTemplate
 from guard_defaults.policy.revisions import Change
 
 
@@ -40,12 +39,6 @@ def change_in_words(change: Change) -> str:
 def short_key(key: str) -> str:
     """An annotation's key without the prefixes that nearly all of ours have."""
     return key.removeprefix(qpoptions.PREFIX).removeprefix("features.knative.dev/")
-
-
-def values_after(changes: Sequence[Change], template: StoredTemplate) -> Annotations:
-    changed = {change.key for change in changes}
-    kept = {key: value for key, value in template.values.items() if key not in changed}
-    return kept | {change.key: change.after.value for change in changes if change.after}
 
 
 def extensions_lost(before: Annotations, after: Annotations) -> set[str]:

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 # A Date header is cut to whole seconds, so two within this many may be from the same clock.
 _TOLERANCE_SECONDS = 2
 # Longer than an informer's watch, so that each API server in use answers at least once within it.
-_FORGET_SECONDS = 15
+_FORGET_SECONDS = 20
 
 
 class ServerClock:

@@ -1,6 +1,6 @@
 """The facts for reviews, from this replica's informers and, rarely, from the API server."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import Iterable
 
 from guard_defaults.admission.facts import Facts
 from guard_defaults.admission.review import Phase
@@ -12,6 +12,7 @@ from guard_defaults.controller.context import ControllerContext
 from guard_defaults.controller.registration import paths
 from guard_defaults.policy.policies import Policy, PolicySet
 from guard_defaults.policy.selectors import Labels
+from guard_defaults.policy.strict_traffic import serving_revisions
 
 
 class ReplicaFacts(Facts):
@@ -37,9 +38,9 @@ class ReplicaFacts(Facts):
     async def find(self, resource: Resource, namespace: str, name: str) -> Object | None:
         return await self._context.cluster.named(resource, namespace, name)
 
-    async def routes(self, namespace: str) -> AsyncIterator[Object]:
-        async for route in self._context.cluster.items(ROUTES.path(namespace=namespace)):
-            yield route
+    async def reachable_revisions(self, namespace: str) -> set[str]:
+        routes = self._context.cluster.items(ROUTES.path(namespace=namespace))
+        return {name async for route in routes for name in serving_revisions(route)}
 
     def is_tokenless(self, account: str) -> bool:
         return self._cache.is_tokenless(account)

@@ -16,7 +16,7 @@ from guard_defaults.policy.decision import Decision, decide
 from guard_defaults.policy.enforcement import Violation, violations
 from guard_defaults.policy.normalized import NormalizedAnnotations, differing, has, normalize
 from guard_defaults.policy.policies import Policy, Resolution
-from guard_defaults.policy.revisions import Change, changes_between, differences
+from guard_defaults.policy.revisions import Change, after_changes, changes_between, differences
 
 State = Literal["violating", "outdated", "overridden", "current", "unmatched"]
 """Worst first: the next deploy is refused; a Revision's defaults are not the current ones; another
@@ -47,12 +47,7 @@ class RevisionCompliance(NamedTuple):
 
     @property
     def once_changed(self) -> NormalizedAnnotations:
-        values = dict(self.revision.template.values)
-        for key, _, after in self.changes:
-            values.pop(key, None)
-            if after:
-                values[key] = after.value
-        return normalize(values)
+        return normalize(after_changes(self.changes, self.revision.template).values)
 
 
 class Compliance(NamedTuple):

@@ -50,6 +50,12 @@ def changes_between(ours: record.Record, wanted: record.Record) -> list[Change]:
     return changes
 
 
+def after_changes(changes: Iterable[Change], revision: StoredTemplate) -> StoredTemplate:
+    """The Revision as it is once these changes are made to our values."""
+    entries = {**revision.ours, **{change.key: change.after for change in changes}}
+    return revision._replace(ours={key: entry for key, entry in entries.items() if entry})
+
+
 def at_creation(resolution: Resolution, pod: PodTemplate) -> Created:
     """What becomes of a new Revision: it gains what it lacks, and our values are updated.
 
@@ -92,8 +98,7 @@ def differences(
         return changes
     # A shorthand that a team adds to a running Revision does nothing, so Enforce lets it pass. We
     # must not be the ones who write it out.
-    after = _patched(revision.values, _patch(revision, changes))
-    broken = new_violations(resolution, revision.pod, revision.pod._replace(annotations=after))
+    broken = new_violations(resolution, revision.pod, after_changes(changes, revision).pod)
     broken_keys = {violation.key for violation in broken}
     return [change for change in changes if change.key not in broken_keys]
 
@@ -115,12 +120,11 @@ def annotations_patch(revision: Object, changes: Sequence[Change]) -> dict[str, 
     return _patch(StoredTemplate.of_pod(pod), changes)
 
 
-def _patch(revision: StoredTemplate, changes: Iterable[Change]) -> dict[str, str | None]:
-    new = {change.key: change.after for change in changes}
-    if not new:
+def _patch(revision: StoredTemplate, changes: Sequence[Change]) -> dict[str, str | None]:
+    if not changes:
         return {}
-    ours = {key: entry for key, entry in {**revision.ours, **new}.items() if entry}
-    values = {key: entry.value if entry else None for key, entry in new.items()}
+    ours = after_changes(changes, revision).ours
+    values = {key: after.value if after else None for key, _, after in changes}
     return values | {RECORD: record.write(ours) if ours else None}
 
 

@@ -79,16 +79,11 @@ def first_violation(
 
 def rollout_would_mend(resolution: Resolution, revision: StoredTemplate) -> bool:
     """Whether the Revision could be promoted once `guard-defaults rollout` has been over it."""
-    changed = {each.key: each.after for each in revisions.in_place(resolution, revision, {})}
-    ours = {key: entry for key, entry in {**revision.ours, **changed}.items() if entry}
-    return first_violation(resolution, revision._replace(ours=ours)) is None
+    changes = revisions.in_place(resolution, revision, {})
+    return first_violation(resolution, revisions.after_changes(changes, revision)) is None
 
 
-def rollback_exemption_command(
-    resolution: Resolution,
-    workload: str,
-    now: datetime,
-) -> str | None:
+def rollback_exemption_command(resolution: Resolution, workload: str, now: datetime) -> str | None:
     """The shell command with which an admin lets one workload roll back, for an hour.
 
     `workload` is namespace/name, and `resolution` what the policies ask of it. The result is None

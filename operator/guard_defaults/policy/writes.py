@@ -71,7 +71,7 @@ class Outcome(NamedTuple):
     refusals: Sequence[str] = ()
     warnings: Sequence[str] = ()
     violations: Sequence[Violation] = ()
-    """The violations of Enforce among the refusals, for the metrics."""
+    """The violations of Enforce among the refusals, for the log."""
 
 
 def default(write: Write) -> Outcome:

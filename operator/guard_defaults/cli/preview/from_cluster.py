@@ -1,7 +1,7 @@
 """Reading what a preview needs from a cluster: the policies, namespaces and stored objects."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -17,6 +17,7 @@ from guard_defaults.cluster.resources import ROUTES
 from guard_defaults.connection.client import ApiError, Cluster
 from guard_defaults.connection.resource import Resource
 from guard_defaults.coverage.assessment import Assessor
+from guard_defaults.policy.strict_traffic import serving_revisions
 
 
 async def read_facts(
@@ -53,10 +54,11 @@ class _StoredFacts(PreviewFacts):
         # A hook's kind may be cluster-scoped.
         return await self._cluster.find(resource.path(name))
 
-    async def routes(self, namespace: str) -> AsyncIterator[Object]:
+    async def reachable_revisions(self, namespace: str) -> set[str]:
         with self._warning_if_forbidden(ROUTES, namespace):
-            async for route in listers.list_objects(self._cluster, ROUTES, namespace):
-                yield route
+            routes = listers.list_objects(self._cluster, ROUTES, namespace)
+            return {name async for route in routes for name in serving_revisions(route)}
+        return set()
 
     async def _read(self, resource: Resource, namespace: str, name: str) -> Object | None:
         key = resource, namespace, name

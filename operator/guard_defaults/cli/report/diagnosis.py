@@ -21,6 +21,7 @@ from guard_defaults.policy.decision import decide
 from guard_defaults.policy.normalized import is_active
 from guard_defaults.policy.ownership import StoredTemplate
 from guard_defaults.policy.policies import NO_POLICIES, Policy
+from guard_defaults.policy.revisions import after_changes
 
 
 class Diagnosis(NamedTuple):
@@ -303,7 +304,7 @@ class _Examination:
 
 def _before_and_after_rollout(judged: RevisionCompliance) -> tuple[Annotations, Annotations]:
     template = judged.revision.template
-    return template.values, describing.values_after(judged.in_place, template)
+    return template.values, after_changes(judged.in_place, template).values
 
 
 def _as_read(option: str, value: str) -> str:

@@ -8,7 +8,7 @@ from typing import Literal
 
 from guard_defaults import knative
 from guard_defaults.api.qpoptions import GUARD_ACTIVATE
-from guard_defaults.cli.describing import extensions_gained, extensions_lost, values_after
+from guard_defaults.cli.describing import extensions_gained, extensions_lost
 from guard_defaults.cli.rollout.deployments import Setting, settings_in
 from guard_defaults.coverage.assessment import Assessment
 from guard_defaults.coverage.index import Workload
@@ -19,7 +19,7 @@ from guard_defaults.policy.decision import Decision, decide
 from guard_defaults.policy.normalized import is_active, normalize
 from guard_defaults.policy.ownership import StoredTemplate
 from guard_defaults.policy.policies import Resolution
-from guard_defaults.policy.revisions import Change, in_place
+from guard_defaults.policy.revisions import Change, after_changes, in_place
 
 StepResult = Literal["planned", "requested", "ready", "failed", "skipped"]
 
@@ -57,7 +57,7 @@ class Step:
 
     @cached_property
     def new_values(self) -> Annotations:
-        return values_after(self.changes, self.revision.template)
+        return after_changes(self.changes, self.revision.template).values
 
     @cached_property
     def extensions_lost(self) -> set[str]:
@@ -170,9 +170,8 @@ def _switches(step: Step) -> Iterator[tuple[str, str]]:
     """The reasons to skip a step that switches an extension off, or an exempt workload's on."""
     resolution, template = step.resolution, step.revision.template
     if lost := step.extensions_lost:
-        unexempted = values_after(
-            step.changes_for(resolution.without_exemptions, template), template
-        )
+        changes = step.changes_for(resolution.without_exemptions, template)
+        unexempted = after_changes(changes, template).values
         lost_anyway = lost & extensions_lost(template.values, unexempted)
         if lost_anyway:
             yield "switch-off", f"{_in_words(lost_anyway)} would be switched off"
