@@ -52,7 +52,8 @@ def assert_caught_up(cluster, value):
 
 
 def test_after_its_connections_are_cut_a_replica_lists_nothing(cluster, operator, proxy, network):
-    cluster.set_policy(**ON)
+    # The later policy sets the same key. For a new one, the leader would list the workloads again.
+    cluster.set_policy(templateAnnotations={"a": "first"})
     cluster.wait_for("cluster", "Counted", "True")
     proxy.requests.clear()
     # The connections end one by one. A running replica could retry on one that ends next, and after

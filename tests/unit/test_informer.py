@@ -26,6 +26,8 @@ class ApiServer:
         """The status with which watches fail, or one of "stall", "end" and "lag"."""
         self.queue_seconds = None
         """If set, each new request waits this long for a 429, while open watches go on."""
+        self.response_delay = 0
+        """How late the client learns that a watch has opened."""
         self.watches = 0
         self.lists = 0
         self.reads = 0
@@ -65,6 +67,8 @@ class ApiServer:
         self._check()
         if sent < self.oldest_version:
             raise ApiError(410, "too old resource version")
+        if self.response_delay:
+            await sleep(self.response_delay)
         on_open()
         while clock() < ends_at:
             self._check()
@@ -200,6 +204,18 @@ async def test_each_change_is_applied_once_and_in_order_though_two_watches_bring
             server.write("a", value)
         await sleep(1)
     assert values == ["2", "3", "4"]
+
+
+@in_virtual_time
+async def test_a_watch_whose_opening_is_noticed_late_still_ends_on_time():
+    server = ApiServer(a="1")
+    informer = await following(server)
+    server.response_delay, server.error = 0.7, 500
+    await sleep(2)
+    assert not informer.live
+    server.error = None
+    await sleep(5)
+    assert (informer.live, informer.failure, server.lists) == (True, None, 1)
 
 
 @pytest.mark.parametrize("fault", ["end", 0], ids=["ended early", "connection lost"])

@@ -41,6 +41,8 @@ _OTHER_WATCH_SECONDS = 45
 _SPARE_WATCH_SECONDS = 7 * 24 * 3600
 # The first watch after a break is short, so that its end soon proves that the copy has caught up.
 _CATCH_UP_SECONDS = 1
+# A busy replica learns that a watch has opened up to this long after it did.
+_RESPONSE_DELAY_SECONDS = 1
 _RETRY_SECONDS = 0.5
 _FORBIDDEN_RETRY_SECONDS = 2
 # Too short for the client to wait out the `Retry-After: 5` of an API server that is starting.
@@ -260,11 +262,12 @@ class Informer(Generic[T]):
 
     async def _watch(self, seconds: int) -> None:
         """Apply events until the API server ends the watch on time, or raise ApiError."""
-        ends_at = NEVER
+        ends_at = self._clock() + seconds
 
         def opened() -> None:
+            # The time that a request spends in a busy API server's queue does not count.
             nonlocal ends_at
-            ends_at = self._clock() + seconds
+            ends_at = max(ends_at, self._clock() - _RESPONSE_DELAY_SECONDS + seconds)
 
         async for event in self._events(seconds, opened):
             self._take(event)

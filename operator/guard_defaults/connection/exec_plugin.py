@@ -7,6 +7,7 @@ since any of them may hold a credential.
 
 import asyncio
 import base64
+import contextlib
 import json
 import os
 import shutil
@@ -19,6 +20,8 @@ from guard_defaults.connection.kubeconfig import read_pem
 from guard_defaults.connection.resource import Object
 
 _EXTENSION = "client.authentication.k8s.io/exec"
+# On Windows, the `signal` module has no name for it.
+_SIGKILL = 9
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,10 @@ async def run(plugin: Object, cluster: Object) -> ExecCredential:
         stdout, _ = await process.communicate()
     finally:
         if process.returncode is None:
-            process.kill()
+            # Ctrl-C may have just ended the plugin. `process.kill` would then collect its exit code
+            # ahead of asyncio, which prints a warning about that.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(process.pid, _SIGKILL)
             await process.wait()
     if code := process.returncode:
         raise KubeconfigError(f"the exec plugin {command} failed with exit code {code}")
