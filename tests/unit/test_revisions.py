@@ -56,11 +56,9 @@ def test_a_forged_record_excuses_no_option_of_a_new_revision():
     assert violation.found == (URL, "http://mine")
 
 
-def test_a_revision_with_no_room_for_the_values_is_left_as_it_is():
+def test_a_revision_with_no_room_for_the_values_is_never_admitted_without_them():
     full = {"big": "x" * (256 * 1024 - 10)}
-    outcome = created({"a": ENFORCE}, full)
-    assert outcome.annotations == full
-    assert {violation.key for violation in outcome.violations} == set(GUARDED)
+    assert created({"a": ENFORCE}, full).annotations.items() > GUARDED.items()
 
 
 def rolled_out(specs, carried, workloads_own=None):

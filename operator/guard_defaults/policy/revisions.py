@@ -13,7 +13,7 @@ from guard_defaults.api.qpoptions import is_for_extensions
 from guard_defaults.api.unstructured import strings
 from guard_defaults.knative import Annotations, PodTemplate
 from guard_defaults.policy import record
-from guard_defaults.policy.decision import MAX_ANNOTATION_BYTES, decide, in_users_terms, size_of
+from guard_defaults.policy.decision import decide, in_users_terms
 from guard_defaults.policy.enforcement import Violation, new_violations, violations
 from guard_defaults.policy.ownership import StoredTemplate
 from guard_defaults.policy.policies import Resolution
@@ -60,15 +60,13 @@ def at_creation(resolution: Resolution, pod: PodTemplate) -> Created:
     """What becomes of a new Revision: it gains what it lacks, and our values are updated.
 
     Nothing is withdrawn, since no user is there to be warned of that. A Revision whose template
-    was just defaulted is left exactly as it is.
+    was just defaulted is left exactly as it is. One with no room for the values gets them all the
+    same, so that the API server refuses it and it never runs without them.
     """
     revision = StoredTemplate.of_pod(pod)
     decision = decide(resolution, revision.users)
     changes = [change for change in changes_between(revision.ours, decision.added) if change.after]
     annotations = _patched(pod.annotations, _patch(revision, changes))
-    if size_of(annotations) > MAX_ANNOTATION_BYTES:
-        # The API server would refuse the Revision, for something that its writer cannot mend.
-        annotations = pod.annotations
     broken = violations(resolution, pod._replace(annotations=annotations))
     # If a user's value switches an extension off, its pod info is missing too. Say only the cause.
     causes = [
