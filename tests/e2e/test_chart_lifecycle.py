@@ -121,9 +121,11 @@ def test_an_upgrade_that_forgets_the_values_fails_and_both_ways_out_work(bare, r
         assert bare.api.get(stored) == stored
         return result.stderr
 
-    release.install(*GUARD_ON, "--set", "defaults.mode=Enforce")
+    another = "--set", "defaults.qpoptions.testgate-activate=enable"
+    release.install(*GUARD_ON, *another, "--set", "defaults.mode=Enforce")
     stored = bare.api.get(policy())
-    assert "would drop the mode Enforce" in refusal(*GUARD_ON)
+    assert "would drop the mode Enforce" in refusal(*GUARD_ON, *another)
+    assert "would drop qpoptions.testgate-activate" in refusal(*GUARD_ON)
     assert "would drop guard.enabled" in refusal("--set", "defaults.guard.podMonitorInterval=5s")
     message = refusal("--set", "image.tag=new")
     assert 'would delete the policy "cluster"' in message

@@ -27,13 +27,24 @@ Guard or Enforce off by accident, so the release's stored policy is compared wit
     {{- end }}
   {{- end }}
   {{- $new := .Values.defaults }}
-  {{- $hadGuard := and (dig "guard" "enabled" false $stored.spec) (hasKey (dig "f:guard" dict $helms) "f:enabled") }}
-  {{- $namesGuard := or (hasKey (dig "guard" dict $new) "enabled") (dig "qpoptions" "guard-activate" "" $new) }}
-  {{- if and $hadGuard (not $namesGuard) }}
-    {{- fail (print
-      "This upgrade would drop guard.enabled from the policy \"cluster\", and each Service would lose Guard at its next deploy. "
-      $keep " To drop it on purpose, take it out with `kubectl edit gd cluster`, and run this upgrade again."
-    ) }}
+  {{- /* The field by which the release switches each extension on, under the qpoption that it writes. */}}
+  {{- $activations := dict }}
+  {{- if and (dig "guard" "enabled" false $stored.spec) (hasKey (dig "f:guard" dict $helms) "f:enabled") }}
+    {{- $_ := set $activations "guard-activate" "guard.enabled" }}
+  {{- end }}
+  {{- range $key, $value := dig "qpoptions" dict $stored.spec }}
+    {{- if and (hasSuffix "-activate" $key) (eq $value "enable") (hasKey (dig "f:qpoptions" dict $helms) (print "f:" $key)) }}
+      {{- $_ := set $activations $key (print "qpoptions." $key) }}
+    {{- end }}
+  {{- end }}
+  {{- range $key, $field := $activations }}
+    {{- $asGuardField := and (eq $key "guard-activate") (hasKey (dig "guard" dict $new) "enabled") }}
+    {{- if not (or $asGuardField (dig "qpoptions" $key "" $new)) }}
+      {{- fail (print
+        "This upgrade would drop " $field " from the policy \"cluster\", and each Service would lose that extension at its next deploy. "
+        $keep " To drop it on purpose, take it out with `kubectl edit gd cluster`, and run this upgrade again."
+      ) }}
+    {{- end }}
   {{- end }}
   {{- if and (eq (get $stored.spec "mode") "Enforce") (hasKey $helms "f:mode") (not $new.mode) }}
     {{- fail (print
