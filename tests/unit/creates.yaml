@@ -303,3 +303,8 @@
   policies: *on
   has: {Q/guard-config-guardian-sync-interval: -.5S}
   refused: makes queue-proxy crash
+- name: a URL at which Guard cannot reach guard-service is warned of
+  policies: *on
+  has: {Q/guard-config-guard-url: "https://a/"}
+  gains: {Q/guard-activate: enable, POD: enabled}
+  warns: ends in a slash

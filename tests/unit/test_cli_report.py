@@ -272,7 +272,9 @@ def test_a_tools_service_counts_by_its_revisions_and_says_why_its_template_is_ba
     assert (item["state"], item["protection"]) == ("current", "guarded")
     shown = unwrapped(shop.report("a").out)
     assert "stored as it was written, because Terraform owns it" in shown
-    assert f'add {ACTIVATE}: "enable" (policy cluster)' in shown
+    assert "Next deploy: changes no value" in shown
+    del shop.policies["cluster"]
+    assert f"remove {ACTIVATE}" in shop.report("a").out
 
 
 def test_a_filter_narrows_the_rows_and_the_advice_but_not_the_summary():

@@ -3,6 +3,9 @@
 import pytest
 
 from guard_defaults.admission import facts
+from guard_defaults.admission.builtin import BuiltIn
+from guard_defaults.admission.review import Review
+from guard_defaults.connection.errors import ApiError
 from guard_defaults.policy import record
 from guard_defaults.policy.validated import ValidatedPolicy, policy_set
 from tests.support.deciding import EVERYONE, INACTIVE, KnownFacts, check, default, resolution
@@ -123,3 +126,35 @@ async def test_a_restored_revision_is_not_refused_for_what_it_keeps(carried):
 async def test_an_opt_out_still_switches_guard_off():
     request = service(annotations={ACTIVATE: "disable"})
     assert values(await admitted(DORMANT, request, STORED))[ACTIVATE] == "disable"
+
+
+async def warnings_of_a_deploy(known, stored):
+    request = service(image="app:2")
+    review = Review(
+        operation="UPDATE",
+        group="serving.knative.dev",
+        version="v1",
+        resource="services",
+        namespace="default",
+        object=request,
+        old=stored,
+    )
+    await BuiltIn(known, "knative").run("mutate", review)
+    return review.warnings
+
+
+@pytest.mark.parametrize(
+    ("specs", "count"), [({}, 1), ({"b": {"guard": {"enabled": False}}}, 1), (DORMANT, 0)]
+)
+async def test_a_deploy_is_warned_of_losing_what_only_its_revision_had(specs, count):
+    stored, latest = service() | LATEST, revision(annotations=annotations(STORED))
+    warnings = await warnings_of_a_deploy(KnownFacts(specs, stored, latest), stored)
+    assert ["switches Guard off" in warning for warning in warnings] == [True] * count
+
+
+async def test_a_deploy_goes_on_if_its_revision_cannot_be_read_for_that():
+    class Throttled(KnownFacts):
+        async def find(self, *_):
+            raise ApiError(429, "too many requests")
+
+    assert await warnings_of_a_deploy(Throttled({}), service() | LATEST) == []

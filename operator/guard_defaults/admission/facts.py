@@ -1,16 +1,22 @@
 """What a review needs to know of the cluster, besides the request."""
 
+import asyncio
+import contextlib
 from collections.abc import Iterable
 
 from guard_defaults import knative
 from guard_defaults.api.names import NAMESPACE_NAME, Object
+from guard_defaults.api.qpoptions import ENABLE, GUARD_ACTIVATE
 from guard_defaults.api.unstructured import get
 from guard_defaults.cluster.resources import CONFIGURATIONS, REVISIONS, SERVICES
+from guard_defaults.connection.errors import ApiError
 from guard_defaults.connection.resource import Resource
 from guard_defaults.policy import record
 from guard_defaults.policy.ownership import StoredTemplate
 from guard_defaults.policy.policies import NO_POLICIES, Policy, PolicySet, Resolution
 from guard_defaults.policy.selectors import Labels
+
+_SECONDS_FOR_A_WARNING = 0.5
 
 
 class Facts:
@@ -79,6 +85,21 @@ async def resolve(facts: Facts, namespace: str, obj: Object, stored: Object | No
     on_template = StoredTemplate.of(stored).ours if stored else {}
     on_revision = await _ours_on_latest_revision(facts, namespace, obj, stored)
     return resolution.keeping({**on_revision, **on_template})
+
+
+async def running_values(
+    facts: Facts, namespace: str, resolution: Resolution, stored: Object | None
+) -> record.Record:
+    """Our values on a workload's latest Revision, if a deploy now may take Guard off.
+
+    They serve only for a warning, so the deploy does not wait long for them.
+    """
+    is_running = get(stored, "status", "latestCreatedRevisionName")
+    if stored and is_running and resolution.wanted.get(GUARD_ACTIVATE) != ENABLE:
+        with contextlib.suppress(ApiError, TimeoutError):
+            async with asyncio.timeout(_SECONDS_FOR_A_WARNING):
+                return await _ours_on_latest_revision(facts, namespace, stored, stored)
+    return {}
 
 
 async def _ours_on_latest_revision(

@@ -130,14 +130,14 @@ def _check_own_values(
     value. Any other is none of our business.
     """
     errors, warnings = list(expansion.errors), list(expansion.warnings)
-    for key, spelling, problem, is_harmless in islice(own_values.mistakes(own), _MAX_MISTAKES):
+    for key, spelling, problem, only_warns in islice(own_values.mistakes(own), _MAX_MISTAKES):
         if key in refused_keys:
             continue
         written = spelling if spelling in users.annotations else expansion.options[key].source
         message = f"{quoted(written)}: {quoted(users.annotations[written])} {problem}"
         given = chain(resolution.winners, resolution.kept, expansion.options)
         is_ours = qpoptions.extension_of(key) in map(qpoptions.extension_of, given)
-        (errors if is_ours and not is_harmless else warnings).append(message)
+        (errors if is_ours and not only_warns else warnings).append(message)
     return errors, at_most(warnings)
 
 

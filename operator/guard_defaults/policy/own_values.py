@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from guard_defaults.api import durations, qpoptions
-from guard_defaults.api.qpoptions import DISABLE, ENABLE, GUARD_CONFIG
+from guard_defaults.api.pitfalls import guard_url_fault
+from guard_defaults.api.qpoptions import DISABLE, ENABLE, GUARD_CONFIG, GUARD_URL
 from guard_defaults.api.text import quoted
 from guard_defaults.policy.normalized import NormalizedAnnotations
 
@@ -30,14 +31,14 @@ class Mistake(NamedTuple):
     spelling: str
     problem: str
     """What happens, and what to write instead. It follows the annotation in a message."""
-    is_harmless: bool = False
-    """Whether the extension happens to do what was meant all the same."""
+    only_warns: bool = False
+    """False for a value that keeps the extension from running as the team meant."""
 
 
 def mistakes(annotations: NormalizedAnnotations) -> Iterator[Mistake]:
     for key, spellings in annotations.items():
         is_activation = qpoptions.extension_activated_by(key) is not None
-        if not is_activation and key not in _SHORTEST_INTERVALS:
+        if not is_activation and key not in _SHORTEST_INTERVALS and key != GUARD_URL:
             continue
         for spelling, written in spellings.items():
             value = qpoptions.as_read(written)
@@ -47,9 +48,12 @@ def mistakes(annotations: NormalizedAnnotations) -> Iterator[Mistake]:
                     f"does not activate {extension}; use {quoted(ENABLE)} or {quoted(DISABLE)}"
                 )
                 yield Mistake(key, spelling, problem, value in _WORDS_FOR_OFF)
-            elif not is_activation and _is_under_a_second(value):
+            elif key in _SHORTEST_INTERVALS and _is_under_a_second(value):
                 problem = f'makes queue-proxy crash; use "{_SHORTEST_INTERVALS[key]}" or more'
                 yield Mistake(key, spelling, problem)
+            elif key == GUARD_URL and (fault := guard_url_fault(value)):
+                problem = f"{fault}, so Guard cannot fetch its rules; remove that"
+                yield Mistake(key, spelling, problem, only_warns=True)
 
 
 def _is_under_a_second(text: str) -> bool:

@@ -12,6 +12,7 @@ Throughout, `obj` is the object in the request, and `stored` the one in etcd, or
 
 from collections.abc import Callable, Sequence
 from itertools import chain
+from types import MappingProxyType
 from typing import NamedTuple
 
 from guard_defaults import knative
@@ -30,6 +31,7 @@ from guard_defaults.policy.decision import decide
 from guard_defaults.policy.enforcement import Violation, new_violations, refusals_for, violations
 from guard_defaults.policy.ownership import StoredTemplate, tool_of, users_annotations
 from guard_defaults.policy.policies import Resolution
+from guard_defaults.policy.record import Record
 
 _TAKEN_OFF = (
     "an enforced annotation cannot be taken off a Revision; leave it, or ask for an exemption"
@@ -53,6 +55,9 @@ class Write(NamedTuple):
     """Whether new Revisions reach us. While they do not, no template may be stored bare."""
     explains_deploy: bool = True
     """Whether the refusal of an update names the template's fields that changed."""
+    running: Record = MappingProxyType({})
+    """Our values on the latest Revision. The template lacks those that `rollout` gave, and all of
+    them if it is bare."""
 
     @property
     def pod(self) -> PodTemplate:
@@ -163,9 +168,10 @@ def _deploy(write: Write) -> Outcome:
     # Most deploys take no value away, and are spared the search for a lost extension.
     # A create can lose one too, if it is of an export.
     before = stored or write.obj
-    if not template_annotations(before).items() <= decision.annotations.items():
-        lost = warnings.lost_extensions(resolution, users, decision, StoredTemplate.of(before))
-        notices = chain(lost, notices)
+    if write.running or not template_annotations(before).items() <= decision.annotations.items():
+        had = StoredTemplate.of(before)
+        had = had._replace(ours={**had.ours, **write.running})
+        notices = chain(warnings.lost_extensions(resolution, users, decision, had), notices)
     return Outcome(
         obj, decision.refusals, [*decision.warnings, *at_most(notices)], decision.violations
     )

@@ -104,10 +104,15 @@ def _show_revisions(row: Row) -> None:
 def _next_deploy(row: Row, compliance: Compliance) -> list[str]:
     if compliance.decision.refusals:
         return ["is refused"]
-    changes = compliance.template_changes
-    if row.workload.tool:
-        # These go to the new Revision, since the template stays bare.
-        changes = changes_between({}, compliance.decision.added)
+    # The newest Revision has values that its template lacks after a rollout, or if a tool owns it.
+    newest, decision = row.workload.newest, compliance.decision
+    before = {**row.workload.stored.ours, **(newest.template.ours if newest else {})}
+    by_key = {
+        change.key: change
+        for change in [*changes_between(before, decision.added), *compliance.template_changes]
+    }
+    # A value that the team has pinned is no longer ours, but stays.
+    changes = [each for key, each in by_key.items() if each.after or key not in decision.values]
     lines = []
     for change in changes:
         source = f" ({_describe_source(change.after.source)})" if change.after else ""
