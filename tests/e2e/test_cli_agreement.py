@@ -109,6 +109,13 @@ def test_a_file_from_which_an_opt_out_was_removed_is_not_refused(cluster, namesp
     )
 
 
+def test_a_stored_field_that_withholds_the_token_is_named_if_the_file_lacks_it(cluster, namespace):
+    cluster.api.create(service("app", namespace, automountServiceAccountToken=False))
+    cluster.set_policy(mode="Enforce", **ON)
+    ran = run("preview", "-f", "-", stdin=[service("app", namespace)], cluster=cluster)
+    assert "has automountServiceAccountToken: false, which the file" in unwrapped(ran.out)
+
+
 def test_an_unchanged_file_or_export_is_shown_what_its_next_deploy_gets(cluster, namespace):
     cluster.set_policy(guard={"podMonitorInterval": "2s"})
     manifest = service("app", namespace)

@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from guard_defaults.cli.times import format_time
 from hack.chart import render
 from tests.support import chart_docs, guard_service
 from tests.support.api import ref
@@ -58,11 +59,13 @@ def notes(team):
     return {name: note for name, (_, note) in rows_of(team.run("report").out).items()}
 
 
-def follow_advice(team):
-    commands = commands_in(team.run("report").out)
+def follow_advice(team, *names):
+    commands = commands_in(team.run("report", *names).out)
     assert commands
     for command in commands:
-        if command.startswith("guard-defaults rollout"):
+        if command.startswith("guard-defaults report"):
+            follow_advice(team, command.split()[2])
+        elif command.startswith("guard-defaults rollout"):
             # It asks first, and there is no terminal here. In this process it starts sooner.
             ran = run(*shlex.split(command.replace("\\\n", ""))[1:], "--yes", cluster=team.cluster)
             assert ran.code == 0, ran
@@ -134,6 +137,53 @@ def test_the_advice_brings_what_only_new_pods_or_a_new_revision_get(team):
     }
     follow_advice(team)
     assert set(notes(team).values()) == {"-"}
+
+
+def test_the_advice_mends_what_a_plain_rollout_of_the_service_would_skip(team):
+    team.serving.idle = {"idle-00001"}
+    team.deploy("idle", "other", "front")
+    team.deploy("crashing", annotations={INTERVAL: "500ms"})
+    team.deploy("crashing")
+    team.pin("crashing", 30)
+    team.patch("front", {"spec": {"traffic": [{"revisionName": "other-00001", "percent": 100}]}})
+    team.cluster.set_policy(guard={"enabled": True, "guardianSyncInterval": "77s"})
+    assert "unproven" not in team.run("report").out, "the others' pods will try the values"
+
+    def state_after_advice(name):
+        follow_advice(team, name)
+        item = team.run("report", name, "-o", "json").by_name[name]
+        return item["protection"], item["traffic"]
+
+    for name in ("idle", "crashing", "front"):
+        assert state_after_advice(name) == ("guarded", "ok")
+    team.cluster.set_policy("free", mode="Exempt", workloads=[f"{team.namespace}/other"])
+    team.cluster.set_policy("more", qpoptions={"testgate-activate": "enable"})
+    assert state_after_advice("other") == ("guarded", "ok")
+
+
+def test_an_edit_of_the_namespaces_guardian_counts_from_guard_services_start(team):
+    api = team.cluster.api
+    team.cluster.set_policy(**ON)
+    team.deploy("a")
+    name = f"ns-{team.namespace}"
+    created = api.create(ref("Guardian", name, team.namespace, GUARD_API) | {"spec": LEARNING})
+    eventually(lambda: format_time(datetime.now(UTC)) > created["metadata"]["creationTimestamp"])
+    api.patch(created, {"spec": {"control": {"block": True, "learn": False}}})
+
+    def detail():
+        return team.run("report", "-o", "json").by_name["a"]["detail"]
+
+    assert detail() == "will block after a restart"
+    api.apply(ref("ServiceAccount", "default", "knative-serving"))
+    pod = ref("Pod", "guard-service-1", "knative-serving")
+    pod["metadata"]["labels"] = {"app": "guard-service"}
+    api.create(pod | {"spec": {"containers": [{"name": "a", "image": "example.com/a"}]}})
+    started = json.dumps(
+        {"status": {"startTime": format_time(datetime.now(UTC) + timedelta(0, 2))}}
+    )
+    target = "pod", "guard-service-1", "-n", "knative-serving", "--subresource=status"
+    team.cluster.kubectl("patch", *target, "-p", started)
+    assert detail().startswith(f"will block: {team.namespace}/a blocks from")
 
 
 def test_the_recipe_for_blocking_does_its_own_waiting(cluster):

@@ -242,6 +242,8 @@ def test_a_later_run_reports_what_an_interrupted_one_left_and_goes_on_from_there
         {"a-00001": "failed timeout", "b-00001": "planned"},
     )
     assert "A failed Revision still has its new values" in unwrapped(ran.err)
+    reported = team.run("report", "a", "--fail-on=unguarded", "-o", "json")
+    assert (reported.code, reported.by_name["a"]["unguardedBecause"]) == (1, ["failing"])
     # The old pod goes as well, and the one that crashes is all there is.
     for idle in ({"a-00001"}, set()):
         team.serving.idle = idle
@@ -281,7 +283,7 @@ def test_a_later_run_also_reports_old_pods_that_an_earlier_one_meant_to_switch_o
     team.cluster.delete_policies()
     team.serving.pods = lambda revision: Pods.REPLICA_FAILURE
     assert team.rollout("--include=switch-off", "--no-wait") == (0, {"a-00001": "requested"})
-    assert team.rollout("--include=switch-off") == (1, {"a-00001": "failed revision-failed"})
+    assert team.rollout() == (1, {"a-00001": "failed revision-failed"})
 
 
 def test_going_back_is_the_same_command_but_must_be_asked_for(team):

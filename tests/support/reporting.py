@@ -54,7 +54,7 @@ class Shop:
         self.now = NOW
         self.revisions = {}
         self._services = {}
-        self._guardians = Guardians(self.forbidden)
+        self.guardians = Guardians(self.forbidden)
 
     def deploy(self, name, shares=None, manager=None, **fields):
         """Make its next Revision. `shares` gives each Revision's percent, the oldest first.
@@ -102,11 +102,11 @@ class Shop:
             for manager, time in (writes or {}).items()
         ]
         metadata = self._metadata(name) | {"managedFields": entries}
-        self._guardians.add(GUARDIANS, {"metadata": metadata, "spec": spec})
+        self.guardians.add(GUARDIANS, {"metadata": metadata, "spec": spec})
 
     def config_map(self, name, text):
         obj = {"metadata": self._metadata(name), "data": {"Guardian": text}}
-        self._guardians.add(CONFIG_MAPS, obj)
+        self.guardians.add(CONFIG_MAPS, obj)
 
     def report(self, *flags, proposal=None, others=()):
         """`others` are more Shops, whose Services are judged by this one's policies."""
@@ -145,7 +145,7 @@ class Shop:
             self._assessor(self.policies) if proposal else None,
             expired_exemptions(_validated(self.policies), self.now),
             ProtectionInputs.of(assessor.policies, readiness, self.tokenless, unreadable),
-            self._guardians,
+            self.guardians,
             self.now,
         )
 

@@ -217,7 +217,9 @@ def test_a_link_back_to_the_folder_is_not_followed(tmp_path):
 
 NO_OBJECTS = {
     "kustomization.yaml": "resources: [p.yaml]\n",
-    "kustomization.yml": "apiVersion: kustomize.config.k8s.io/v1beta1\nresources: [p.yaml]\n",
+    "kustomization.yml": "apiVersion: kustomize.config.k8s.io/v1beta1\nmetadata: {name: a}\n",
+    "values-prod.yaml": "image: a\nimage: b\n",
+    "values.test.yml": "metadata: {name: a}\nspec: {replicas: 2}\n",
     "Chart.yaml": "apiVersion: v2\nname: shop\nversion: 1.0.0\n",
     "values.yaml": "kind: DaemonSet\nextra: [{apiVersion: v1, kind: Secret}]\n",
     "patch.yaml": "- {op: add, path: /spec/priority, value: 1}\n",

@@ -9,6 +9,8 @@ from itertools import product
 import pytest
 
 from guard_defaults.cli.report.causes import Cause, Urgency
+from guard_defaults.cli.report.guardians import Guardians
+from guard_defaults.cluster.resources import REVISIONS
 from guard_defaults.coverage.installation import CannotRead
 from tests.support.objects import ACTIVATE, GUARDED, INTERVAL, ON, URL
 from tests.support.reporting import BLOCKING, LEARNING, NOW, SET_UP, Shop, commands_in
@@ -19,6 +21,8 @@ WITH_TEAM = ON | {"templateAnnotations": {"team": "web"}}
 MENDED_BY_COMMANDS = {
     Cause.NO_POLICY_AT_ALL,
     Cause.NEEDS_ROLLOUT,
+    Cause.NEEDS_ROLLOUT_WHILE_IDLE,
+    Cause.OTHERS_REVISION,
     Cause.REVISIONS_OWN_VALUE,
     Cause.RELABELLED,
     Cause.AUDIT_ONLY,
@@ -213,6 +217,33 @@ def the_guardian_has_just_been_patched(shop):
     shop.guardian("a", BLOCKING, writes={"kubectl-patch": NOW})
     yield
     shop.now += timedelta(seconds=65)
+
+
+@scenario(Cause.AWAITS_RESTART)
+def the_namespaces_guardian_was_edited(shop):
+    shop.deploy("a")
+    shop.guardians = Guardians()
+    shop.guardians.service_started = NOW - timedelta(days=2)
+    shop.guardian("ns-shop", BLOCKING, writes={"kubectl-patch": NOW - timedelta(days=1)})
+    assert shop.report("--fail-on=not-blocking").code == 1
+    yield
+    shop.guardians.service_started = NOW
+    assert detail(shop).startswith("will block: ")
+    shop.now += timedelta(seconds=65)
+
+
+@scenario(Cause.HIDDEN_REVISIONS)
+def the_user_may_not_see_what_a_rollout_has_done(shop):
+    del shop.policies["cluster"]
+    shop.deploy("a")
+    shop.policies["cluster"] = ON
+    shop.roll_out()
+    shop.forbidden.add(REVISIONS)
+    revisions, shop.revisions = shop.revisions, {}
+    assert shop.report("-o", "json").by_name["a"]["state"] is None
+    yield
+    shop.forbidden.clear()
+    shop.revisions = revisions
 
 
 def detail(shop):

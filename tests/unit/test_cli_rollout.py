@@ -4,8 +4,10 @@ import sys
 
 import pytest
 
+from guard_defaults.api.names import POD_INFO
+from guard_defaults.cli.deployments import Deployment
 from guard_defaults.cli.rollout import display, plan
-from guard_defaults.cli.rollout.deployments import Deployment, proven_by
+from guard_defaults.cli.rollout.proof import proven_by
 from guard_defaults.coverage.assessment import Assessor
 from guard_defaults.policy import record
 from tests.support.command import run, unwrapped
@@ -104,10 +106,13 @@ def test_only_a_pod_that_reads_a_value_proves_it():
     for no_proof in [
         running(GUARDED),
         running(tuned | {ACTIVATE: "disable"}),
+        running(tuned | {POD_INFO: "disabled"}),
+        running(tuned, token_setting=False),
+        running(tuned, service_account="default/bare"),
         running(tuned, has_pods=False),
         running(tuned, is_replacing=True),
     ]:
-        assert not step.needs_proof_of <= proven_by([no_proof])
+        assert not step.needs_proof_of <= proven_by([no_proof], {"default/bare"})
 
 
 def test_switching_an_extension_on_needs_proof_of_our_options_but_not_of_the_teams():

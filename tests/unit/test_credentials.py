@@ -137,6 +137,12 @@ async def test_a_kubeconfig_from_a_pipe_is_kept_with_the_tokens_that_it_has_refr
         assert (await loader.load()).headers == first.headers == [REFRESHED]
 
 
+async def test_a_kubeconfig_of_countless_small_values_is_refused(tmp_path):
+    (tmp_path / "config").write_text(f"x: [{'[],' * 600_000}]")
+    with pytest.raises(ApiError, match="config has over 500,000 values"):
+        await CredentialLoader(str(tmp_path / "config")).load()
+
+
 async def test_an_endless_kubeconfig_is_refused():
     with pytest.raises(ApiError, match="zero is over 32 MiB"):
         await CredentialLoader("/dev/zero").load()

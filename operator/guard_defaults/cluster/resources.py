@@ -16,6 +16,7 @@ CONFIG_MAPS = Resource("", "v1", "configmaps", "ConfigMap")
 CORE_SERVICES = Resource("", "v1", "services", "Service")
 ENDPOINTS = Resource("", "v1", "endpoints", "Endpoints")
 NAMESPACES = Resource("", "v1", "namespaces", "Namespace")
+PODS = Resource("", "v1", "pods", "Pod")
 SECRETS = Resource("", "v1", "secrets", "Secret")
 SERVICE_ACCOUNTS = Resource("", "v1", "serviceaccounts", "ServiceAccount")
 

@@ -5,7 +5,8 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from http import HTTPStatus
 from typing import Any
 
-from guard_defaults.api.names import Object
+from guard_defaults.api.names import ROLLOUT_MANAGER, Object
+from guard_defaults.api.unstructured import get, items
 from guard_defaults.cluster import resources
 from guard_defaults.cluster.informer import key_of
 from guard_defaults.cluster.listers import NotServedError, Scope, list_in_namespaces
@@ -40,6 +41,11 @@ class WorkloadLister:
         """The kinds that the user may not list."""
         self.not_served: set[Resource] = set()
         """The kinds that the cluster does not have."""
+        self.with_pods: set[str] = set()
+        """The Revisions that have a pod available, as namespace/name like the next two sets."""
+        self.scaled_to_zero: set[str] = set()
+        self.rolled_out: set[str] = set()
+        """The Revisions with a value that `rollout` wrote."""
         self._cluster = cluster
         self._scope = scope
         self._on_read = on_read
@@ -76,6 +82,11 @@ class WorkloadLister:
             each for each in revisions if isinstance(each, Revision) and each.name not in judged
         ]
 
+    def note_failure(self, key: str, failure: str) -> None:
+        """Count a Revision as one whose new pods fail, though its own status does not say so."""
+        summaries = self._summaries[resources.REVISIONS]
+        summaries[key] = summaries[key]._replace(failure=failure)
+
     async def list_objects(
         self, resource: Resource, labels: str | None = None
     ) -> AsyncIterator[Object]:
@@ -108,8 +119,19 @@ class WorkloadLister:
             key = key_of(obj)
             self._summaries[resource][key] = self._summarizer.summarize(resource.kind, obj)
             self._index.record_change(resource.kind, key, None)
-            if resource == resources.REVISIONS and (owner := self._index.owner_of(key)):
-                self._revisions_by_owner[owner].append(key)
+            if resource == resources.REVISIONS:
+                self._note_revision(key, obj)
             has_labels = labelled is None or key in labelled
             if has_labels and self._scope.includes_name(key):
                 self._in_scope.append((key, resource.kind))
+
+    def _note_revision(self, key: str, revision: Object) -> None:
+        if owner := self._index.owner_of(key):
+            self._revisions_by_owner[owner].append(key)
+        if get(revision, "status", "actualReplicas"):
+            self.with_pods.add(key)
+        elif get(revision, "status", "desiredReplicas") == 0:
+            self.scaled_to_zero.add(key)
+        managers = (get(entry, "manager") for entry in items(revision, "metadata", "managedFields"))
+        if ROLLOUT_MANAGER in managers:
+            self.rolled_out.add(key)

@@ -21,6 +21,7 @@ from guard_defaults.connection.resource import Object
 _POD_NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _PATH_FIELDS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 _MAX_MEBIBYTES = 32
+_MAX_VALUES = 500_000
 _LOCK_WAIT_SECONDS = 5
 
 
@@ -140,6 +141,9 @@ def _parse(file: Path) -> Object:
         data = stream.read(_MAX_MEBIBYTES * 2**20)
         if stream.read(1):
             raise KubeconfigError(f"{file.name} is over {_MAX_MEBIBYTES} MiB")
+    # Each value takes a line or a comma, and hundreds of bytes of memory however short it is.
+    if data.count(b"\n") + data.count(b",") > _MAX_VALUES:
+        raise KubeconfigError(f"{file.name} has over {_MAX_VALUES:,} values")
     try:
         # Like kubectl, read only the first document, so that a closing "---" does no harm.
         config = next(yaml.load_all(data, yaml.CSafeLoader), None) or {}

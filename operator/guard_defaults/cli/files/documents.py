@@ -1,19 +1,23 @@
 """The Kubernetes objects in the files, folders and standard input that a flag names."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from guard_defaults.api import names, validation
 from guard_defaults.api.errors import CannotRunError
 from guard_defaults.api.names import Object
 from guard_defaults.api.text import quoted
+from guard_defaults.api.unstructured import get
 from guard_defaults.api.validation import Finding
 from guard_defaults.cli.files import sources
 from guard_defaults.cli.files.budget import Budget
 from guard_defaults.cli.files.syntax import NO_BREAK_ADVICE, FileError, Lines, Parser, decode
 
 _OBJECT_FIELDS = {"apiVersion", "kind", "metadata", "spec"}
+_TOOLS_OWN_FILE = re.compile(r"(Chart|kustomization|values([-.].+)?)\.ya?ml")
 _SERVING_KINDS = ("Service", "Configuration", "Revision", "Route", "DomainMapping")
 
 
@@ -106,6 +110,10 @@ class DocumentReader:
             parsed += Parser(file, self._budget).parse(text)
         except FileError as error:
             fault = error
+        # Helm's and Kustomize's own files may hold any field, and follow looser rules of syntax.
+        is_tools_own = was_in_folder and _TOOLS_OWN_FILE.fullmatch(PurePath(path).name)
+        if is_tools_own and not any(get(v, "kind") and get(v, "apiVersion") for v, _, _ in parsed):
+            return
         if not was_in_folder or any(_is_meant_as_object(value) for value, _, _ in parsed):
             for value, line, lines in parsed:
                 yield from _documents_in(value, file, line, lines)

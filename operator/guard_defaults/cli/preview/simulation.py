@@ -6,6 +6,7 @@ the whole request: each deploy tool merges it into the stored object in a way of
 
 import asyncio
 import contextlib
+import json
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -95,6 +96,7 @@ async def _preview(
             annotations = revisions.at_creation(resolution, pod).annotations
             revision = StoredTemplate.of_pod(pod._replace(annotations=annotations))
         if subject.is_workload and resolution:
+            await facts.look_up_account(namespace, stored or review.object)
             review.warnings += _unnamed_values(facts, review, resolution)
             if not (refusal and stored):
                 facts.note_deploy(namespace, review.object, stored)
@@ -159,6 +161,12 @@ def _unnamed_values(facts: PreviewFacts, review: Review, resolution: Resolution)
         for key, value in knative.labels_of(review.old).items()
         if key not in labels and key in facts.policies.object_keys
     ]
+    pod, stored_pod = knative.pod_spec_of(review.object), knative.pod_spec_of(review.old)
+    if not knative.pod_template_of(review.old, facts.is_tokenless).has_token:
+        fields = (field for field in (knative.TOKEN, "serviceAccountName") if field not in pod)
+        unnamed += [
+            f"{each}: {json.dumps(stored_pod[each])}" for each in fields if each in stored_pod
+        ]
     if unnamed:
         yield (
             f"the stored {review.old['kind']} has {', '.join(at_most(unnamed))}, which the file "

@@ -48,6 +48,11 @@ class Advice:
 
     def show(self, heading: str) -> None:
         """Print the causes that need fixing, numbered, and then those that an admin allowed."""
+        # The rollout of Revisions that have pods tries the values for the idle ones too.
+        running = self._causes.get(Cause.NEEDS_ROLLOUT)
+        if running and (idle := self._causes.pop(Cause.NEEDS_ROLLOUT_WHILE_IDLE, None)):
+            running.count += idle.count
+            running.names = sorted([*running.names, *idle.names])[:_MOST_NAMES]
         ordered = [cause for cause in Cause if cause in self._causes]
         ordered.sort(key=lambda cause: (cause.urgency, -self._causes[cause].count))
         to_fix = [cause for cause in ordered if cause.urgency != Urgency.ALLOWED]

@@ -38,6 +38,11 @@ class Cause(Enum):
         "Apply a GuardDefaults with spec.guard.enabled: true. That changes no running Service.",
     )
 
+    HIDDEN_REVISIONS = (
+        Urgency.WHOLE_CLUSTER,
+        "Revisions cannot be read",
+        "Requests are served by Revisions. Have an admin grant you Kubernetes' role view here.",
+    )
     REFUSED = (
         Urgency.WORKLOAD,
         "next deploy refused",
@@ -60,11 +65,23 @@ class Cause(Enum):
         "A rollout replaces the Revisions' pods and ships no new code. It asks first. It changes a "
         "Revision that is scaled to zero only once some pods run with the new values.",
     )
+    NEEDS_ROLLOUT_WHILE_IDLE = (
+        Urgency.WORKLOAD,
+        "needs a rollout",
+        "A rollout ships no new code, and asks first. These Revisions have no pods to try the new "
+        "values on, so a value that crashes queue-proxy would show only at their next request.",
+    )
+    OTHERS_REVISION = (
+        Urgency.WORKLOAD,
+        "uses another's Revision",
+        "That Revision takes its values from its own workload. Follow the advice for that one:",
+    )
     NEEDS_DEPLOY = (
         Urgency.WORKLOAD,
         "needs a new Revision",
         "These values come with the next deploy. A Service whose Revisions Knative names, and that "
-        "no tool owns, can also ask for them now. That resolves its image tags again.",
+        "no tool owns, can also ask for them now. That resolves its image tags again. "
+        "Traffic that is pinned to an older Revision must then be moved.",
     )
     OLD_REVISION = (
         Urgency.WORKLOAD,
@@ -110,9 +127,9 @@ class Cause(Enum):
     )
     FAILING = (
         Urgency.WORKLOAD,
-        "new pods fail",
-        "Older pods may still serve, with other values. Mend what Knative reports. If the cause is "
-        "a policy's value, change that and roll out again.",
+        "new pods not ready",
+        "Older pods may still serve, with other values. Unless a rollout is under way, mend what "
+        "Knative reports. If the cause is a policy's value, change that and roll out again.",
     )
     UNREADABLE = (
         Urgency.WORKLOAD,
@@ -146,6 +163,12 @@ class Cause(Enum):
         "this time, or Guard may learn it and allow it for good:",
     )
 
+    AWAITS_RESTART = (
+        Urgency.NOT_YET_BLOCKING,
+        "will block after a restart",
+        "An edit of ns-NAMESPACE, or of a Guardian in a ConfigMap, reaches no pod until "
+        "guard-service restarts. Restart it. To see that, report must be able to list its pods.",
+    )
     EXEMPT = Urgency.ALLOWED, "exempt", ""
     EXCLUDED = Urgency.ALLOWED, "namespace excluded", "The operator leaves the namespace alone."
     OVERRIDDEN = Urgency.ALLOWED, "overrides a default", ""

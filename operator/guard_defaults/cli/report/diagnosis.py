@@ -19,6 +19,7 @@ from guard_defaults.coverage.transforms import Revision
 from guard_defaults.knative import TOKEN, Annotations
 from guard_defaults.policy.decision import decide
 from guard_defaults.policy.normalized import is_active
+from guard_defaults.policy.own_values import mistakes
 from guard_defaults.policy.ownership import StoredTemplate
 from guard_defaults.policy.policies import NO_POLICIES, Policy
 from guard_defaults.policy.revisions import after_changes
@@ -88,6 +89,8 @@ class _Examination:
             if any(violation.key == TOKEN for violation in self._compliance.decision.violations):
                 yield from self._rest_of_guards_needs()
             yield Diagnosis(Cause.REFUSED, self._compliance.decision.refusals)
+        if row.has_hidden_revisions:
+            yield Diagnosis(Cause.HIDDEN_REVISIONS)
         yield from self._lost_extensions()
         exemption = row.assessment.resolution.exemption
         if exemption and row.is_exception and not row.escapes_enforce:
@@ -103,6 +106,7 @@ class _Examination:
         yield from self._own_values()
         yield from self._rest_of_guards_needs()
         yield from self._unknowns()
+        yield from self._others_revisions()
         yield from self._outdated_values()
         yield from self._old_revisions()
         yield from self._audit_refusals()
@@ -129,6 +133,10 @@ class _Examination:
                 continue
             revision, reasons = serving.compliance.revision, serving.protection.reasons
             options = {found.key for found in serving.compliance.violations if found.found}
+            if serving.compliance.in_place:
+                # `rollout` skips a Revision that has a value which cannot work.
+                found = mistakes(decide(NO_POLICIES, revision.template.users).normalized)
+                options |= {mistake.key for mistake in found if not mistake.only_warns}
             if not {"opted-out", "old-revision", "not-deployed"}.isdisjoint(reasons):
                 yield from self._in_template(Cause.OPTED_OUT, GUARD_ACTIVATE, POD_INFO)
                 options |= {GUARD_ACTIVATE, POD_INFO}
@@ -217,6 +225,15 @@ class _Examination:
             elif self._row.inputs.protection.sees_traffic:
                 yield Diagnosis(Cause.UNREADABLE, [f"{subject} is gone, but a Route names it"])
 
+    def _others_revisions(self) -> Iterator[Diagnosis]:
+        for serving in self._row.revisions:
+            revision = serving.reachable.revision
+            is_at_fault = serving.protection.has_gap or serving.differing_keys
+            if is_at_fault and not serving.reachable.is_own and isinstance(revision, Revision):
+                owner = f"{self._workload.namespace}/{revision.configuration}"
+                command = self._shell.guard_defaults("report", owner)
+                yield Diagnosis(Cause.OTHERS_REVISION, [f"{revision.name} is {owner}'s"], [command])
+
     def _outdated_values(self) -> Iterator[Diagnosis]:
         workload, compliance = self._workload, self._compliance
         for judged in compliance.revisions:
@@ -224,9 +241,8 @@ class _Examination:
             gained = describing.extensions_gained(*_before_and_after_rollout(judged))
             if "guard" in gained and not judged.revision.template.users.has_token:
                 yield self._no_token(judged.revision)
-        if any(judged.in_place for judged in compliance.revisions):
-            command = self._shell.guard_defaults("rollout", *self._scope_flags())
-            yield Diagnosis(Cause.NEEDS_ROLLOUT, commands=[command])
+        if changing := [judged for judged in compliance.revisions if judged.in_place]:
+            yield self._needs_rollout(changing)
 
         facts = list(map(describing.change_in_words, compliance.changes))
         keys = {change.key for change in compliance.changes}
@@ -240,6 +256,21 @@ class _Examination:
         newest = workload.newest and compliance.of_revision(workload.newest.name)
         if template_lacks or (newest and newest.changes):
             yield Diagnosis(Cause.NEEDS_DEPLOY, facts)
+
+    def _needs_rollout(self, changing: Sequence[RevisionCompliance]) -> Diagnosis:
+        """The command includes each reason for which `rollout` would skip these Revisions."""
+        row, flags, include = self._row, self._scope_flags(), []
+        changes = map(_before_and_after_rollout, changing)
+        if row.is_exception and any(describing.extensions_gained(*each) for each in changes):
+            flags, include = [row.title], ["exempt"]
+        keys = (f"{self._workload.namespace}/{judged.revision.name}" for judged in changing)
+        is_idle = all(key in row.inputs.scaled_to_zero for key in keys)
+        if is_idle:
+            include.append("unproven")
+        if include:
+            flags += ["--include", ",".join(include)]
+        cause = Cause.NEEDS_ROLLOUT_WHILE_IDLE if is_idle else Cause.NEEDS_ROLLOUT
+        return Diagnosis(cause, commands=[self._shell.guard_defaults("rollout", *flags)])
 
     def _old_revisions(self) -> Iterator[Diagnosis]:
         """What is left once all that a rollout or a deploy can mend has been ruled out."""
@@ -281,6 +312,8 @@ class _Examination:
             yield Diagnosis(Cause.NO_RULES)
         if row.guard_status == "alerts only":
             yield Diagnosis(Cause.ALERTS_ONLY)
+        if row.awaits_restart:
+            yield Diagnosis(Cause.AWAITS_RESTART)
         if row.blocks_from:
             fact = f"{row.title} blocks from {format_time(row.blocks_from)}"
             yield Diagnosis(Cause.WILL_BLOCK, [fact])

@@ -63,6 +63,8 @@ class Guardian(NamedTuple):
     """Whether it does not block, and takes the place of an `ns-NAMESPACE` that does."""
     blocks_from: datetime | None = None
     """If it blocks, and some pod may not have fetched it yet: the time by which all will have."""
+    awaits_restart: bool = False
+    """Whether it blocks, but guard-service is not known to have restarted since it was edited."""
 
     @property
     def action(self) -> GuardianAction:
@@ -80,6 +82,9 @@ class _Stored(NamedTuple):
     behaviour: Behaviour | None
     """None if it has no spec."""
     changed: datetime
+    is_unwatched_edit: bool
+    """Whether it was edited, and is `ns-NAMESPACE` or a ConfigMap. guard-service passes an edit of
+    those on to the pods only once it has restarted."""
 
 
 class Guardians:
@@ -89,6 +94,9 @@ class Guardians:
         self, forbidden: Collection[Resource] = (), not_served: Collection[Resource] = ()
     ) -> None:
         """The two collections name the sources that cannot be listed, and may grow later."""
+        self.has_unwatched_edits = False
+        self.service_started: datetime | None = None
+        """When guard-service last started. It matters only if there are such edits."""
         self._forbidden = forbidden
         self._not_served = not_served
         self._stored: dict[tuple[Resource, str, str], _Stored] = {}
@@ -106,7 +114,11 @@ class Guardians:
             if spec is None:
                 return
         behaviour = None if spec is None else Behaviour.of(spec)
-        self._stored[source, namespace, name] = _Stored(behaviour, _last_change(obj))
+        changed = _last_change(obj)
+        is_edited = changed != parse_time(obj["metadata"]["creationTimestamp"])
+        is_unwatched_edit = is_edited and (source == CONFIG_MAPS or name == f"ns-{namespace}")
+        self.has_unwatched_edits |= is_unwatched_edit
+        self._stored[source, namespace, name] = _Stored(behaviour, changed, is_unwatched_edit)
 
     def of(self, namespace: str, revision: Revision, now: datetime) -> Guardian:
         """The Guardian of a Revision on which Guard runs. `now` is the API server's time."""
@@ -126,14 +138,18 @@ class Guardians:
             return Guardian(_GUARDS_DEFAULT, overrides_blocking=shared_blocks)
         blocks = chosen.behaviour.action == "block"
         # Whoever may edit the object can also put the time of its change far in the future.
-        fetched = min(chosen.changed, now) + _longest_wait_for_sync(revision)
+        served_from, awaits_restart = min(chosen.changed, now), chosen.is_unwatched_edit
+        if awaits_restart and self.service_started and self.service_started > served_from:
+            served_from, awaits_restart = self.service_started, False
+        fetched = served_from + _longest_wait_for_sync(revision)
         return Guardian(
             chosen.behaviour,
             revision.guardian_name if own else shared_name,
             is_config_map=source == CONFIG_MAPS,
             is_namespace_wide=own is None,
             overrides_blocking=shared_blocks and not blocks,
-            blocks_from=fetched if blocks and now < fetched else None,
+            blocks_from=fetched if blocks and now < fetched and not awaits_restart else None,
+            awaits_restart=blocks and awaits_restart,
         )
 
 

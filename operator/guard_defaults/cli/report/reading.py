@@ -11,7 +11,8 @@ from typing import NamedTuple
 from rich.console import Console
 from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
-from guard_defaults.cli import output
+from guard_defaults.api.unstructured import get
+from guard_defaults.cli import deployments, output
 from guard_defaults.cli.operator_lease import find_operator_problem
 from guard_defaults.cli.report.formats import Provenance
 from guard_defaults.cli.report.guardians import Guardians, source_of
@@ -22,13 +23,14 @@ from guard_defaults.cli.scope import (
     warn_of_policies_not_in_force,
     with_policies,
 )
-from guard_defaults.cli.times import format_time
-from guard_defaults.cluster import installation, listers
+from guard_defaults.cli.times import format_time, parse_time
+from guard_defaults.cluster import installation, listers, resources
 from guard_defaults.cluster.listers import Scope
 from guard_defaults.cluster.workload_lister import WorkloadLister
 from guard_defaults.connection.client import Cluster
 from guard_defaults.connection.resource import Resource
 from guard_defaults.coverage.index import Workload
+from guard_defaults.coverage.installation import GUARD_SERVICE
 from guard_defaults.coverage.protection import ProtectionInputs
 from guard_defaults.coverage.readiness import ClusterReadiness
 from guard_defaults.coverage.transforms import Revision
@@ -78,6 +80,11 @@ async def read(
         lister = WorkloadLister(cluster, scope, on_read, [*policy_sets, expired])
         await lister.read()
         guardians = await _read_guardians(lister)
+        await _note_old_pods(cluster, scope, lister)
+    if guardians.has_unwatched_edits:
+        guardians.service_started = await _start_of_guard_service(
+            cluster, arguments.knative_namespace
+        )
     assessor = replace(assessor, tokenless=lister.tokenless_accounts)
     if before_proposal:
         before_proposal = replace(before_proposal, tokenless=lister.tokenless_accounts)
@@ -93,7 +100,15 @@ async def read(
     return Snapshot(
         scope,
         lister.workloads(),
-        RowInputs(assessor, before_proposal, expired, protection_inputs, guardians, cluster.now()),
+        RowInputs(
+            assessor,
+            before_proposal,
+            expired,
+            protection_inputs,
+            guardians,
+            cluster.now(),
+            lister.scaled_to_zero,
+        ),
         lister.forbidden,
         Provenance(generated_at, cluster.context, cluster.server, cluster_uid),
         await find_operator_problem(cluster, policy_objects),
@@ -116,6 +131,38 @@ async def _read_guardians(lister: WorkloadLister) -> Guardians:
         async for obj in lister.list_objects(source):
             guardians.add(source, obj)
     return guardians
+
+
+async def _note_old_pods(cluster: Cluster, scope: Scope, lister: WorkloadLister) -> None:
+    """After `rollout` has changed a Revision, that stays Ready while its old pods still serve."""
+    suspects = {
+        key: revision
+        for workload in lister.workloads()
+        for revision, _ in workload.judged
+        if (key := f"{workload.namespace}/{revision.name}") in lister.rolled_out
+        and key in lister.with_pods
+        and not revision.failure
+    }
+    if not suspects:
+        return
+    found = None
+    with listers.ignoring_forbidden():
+        found = await deployments.read(cluster, scope, (each.name for each in suspects.values()))
+    if found is None:
+        lister.forbidden.add(resources.DEPLOYMENTS)
+        return
+    for key in suspects.keys() & found.keys():
+        if found[key].has_old_pods or not found[key].has(suspects[key].template.values):
+            lister.note_failure(key, found[key].failure or "its old pods still serve")
+
+
+async def _start_of_guard_service(cluster: Cluster, namespace: str) -> datetime | None:
+    """When the oldest of its pods started. None if there is none, or the user may not see them."""
+    with listers.ignoring_forbidden():
+        pods = listers.list_objects(cluster, resources.PODS, namespace, f"app={GUARD_SERVICE}")
+        starts = [parse_time(get(pod, "status", "startTime")) async for pod in pods]
+        return min(filter(None, starts), default=None)
+    return None
 
 
 @contextlib.contextmanager

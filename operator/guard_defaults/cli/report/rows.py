@@ -1,6 +1,6 @@
 """The facts about one workload: how it complies, and what Guard does on each of its Revisions."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from datetime import datetime
 from typing import Literal, NamedTuple, Self, get_args
 
@@ -59,6 +59,8 @@ class RowInputs(NamedTuple):
     guardians: Guardians
     now: datetime
     """The API server's time."""
+    scaled_to_zero: Container[str] = ()
+    """Those Revisions, as namespace/name."""
 
 
 class ServingRevision(NamedTuple):
@@ -83,7 +85,7 @@ class ServingRevision(NamedTuple):
 
     @property
     def guard_status(self) -> GuardStatus:
-        if self.guardian.blocks_from:
+        if self.guardian.blocks_from or self.guardian.awaits_restart:
             return "will block"
         return _STATUS_BY_LEVEL.get(self.protection.level, _STATUS_BY_ACTION[self.guardian.action])
 
@@ -133,13 +135,23 @@ class Row(NamedTuple):
 
     @property
     def state(self) -> str | None:
-        """How it compares with the policies. None if it has no readable template."""
-        return self.assessment.compliance.state if self.workload.has_template else None
+        """How it compares with the policies. None if that cannot be told."""
+        return self._state_in(self.assessment)
 
     @property
     def state_before_proposal(self) -> str | None:
-        assessment = self.assessment_before_proposal or self.assessment
-        return assessment.compliance.state if self.workload.has_template else None
+        return self._state_in(self.assessment_before_proposal or self.assessment)
+
+    @property
+    def has_hidden_revisions(self) -> bool:
+        """Whether it may have Revisions, of which the user could read none."""
+        return not (self.assessment.compliance.revisions or self.inputs.protection.sees_traffic)
+
+    def _state_in(self, assessment: Assessment) -> str | None:
+        state = assessment.compliance.state
+        # The template alone would say so, while `rollout` may have given the Revisions the values.
+        is_guess = state == "outdated" and self.has_hidden_revisions
+        return state if self.workload.has_template and not is_guess else None
 
     @property
     def guard_status(self) -> GuardStatus:
@@ -158,8 +170,15 @@ class Row(NamedTuple):
     @property
     def blocks_from(self) -> datetime | None:
         """While it only `will block`: when the last of its pods will have fetched the Guardian."""
-        times = filter(None, (revision.guardian.blocks_from for revision in self.revisions))
-        return max(times) if self.guard_status == "will block" else None
+        if self.guard_status != "will block" or self.awaits_restart:
+            return None
+        return max(filter(None, (revision.guardian.blocks_from for revision in self.revisions)))
+
+    @property
+    def awaits_restart(self) -> bool:
+        """Whether it `will block` only once guard-service has restarted."""
+        guardians = (revision.guardian for revision in self.revisions)
+        return self.guard_status == "will block" and any(each.awaits_restart for each in guardians)
 
     @property
     def guard_policy(self) -> Policy | None:

@@ -8,10 +8,11 @@ from http import HTTPStatus
 
 from guard_defaults.api.names import ROLLOUT_MANAGER, Object
 from guard_defaults.api.unstructured import get, identity_of
-from guard_defaults.cli.rollout import deployments
-from guard_defaults.cli.rollout.deployments import Deployment
+from guard_defaults.cli import deployments
+from guard_defaults.cli.deployments import Deployment
 from guard_defaults.cli.rollout.display import ProgressDisplay
 from guard_defaults.cli.rollout.plan import UNPROVEN, Step, startable
+from guard_defaults.cli.rollout.proof import proven_by
 from guard_defaults.cli.rollout.reading import Plan
 from guard_defaults.cluster import listers, resources
 from guard_defaults.cluster.listers import Scope
@@ -193,7 +194,7 @@ class Execution:
         is_wide = self._plan.scope.namespaces is None and len(namespaces) > 1
         names = (step.revision.name for step in steps)
         found = await deployments.read(self._cluster, Scope(None if is_wide else namespaces), names)
-        self._proven |= deployments.proven_by(found.values())
+        self._proven |= proven_by(found.values(), self._plan.tokenless_accounts)
         for step in steps:
             step.has_pods = step.title in found and found[step.title].has_pods
         return found

@@ -9,7 +9,7 @@ from typing import Literal
 from guard_defaults import knative
 from guard_defaults.api.qpoptions import GUARD_ACTIVATE
 from guard_defaults.cli.describing import extensions_gained, extensions_lost
-from guard_defaults.cli.rollout.deployments import Setting, settings_in
+from guard_defaults.cli.rollout.proof import Setting, settings_in
 from guard_defaults.coverage.assessment import Assessment
 from guard_defaults.coverage.index import Workload
 from guard_defaults.coverage.transforms import Revision

@@ -3,29 +3,26 @@
 import argparse
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from guard_defaults.api.errors import CannotRunError
-from guard_defaults.api.names import ROLLOUT_MANAGER, Object
+from guard_defaults.api.names import Object
 from guard_defaults.api.text import quoted
 from guard_defaults.api.unstructured import get, items
-from guard_defaults.cli import output
+from guard_defaults.cli import deployments, output
 from guard_defaults.cli.operator_lease import find_operator_problem
-from guard_defaults.cli.rollout import deployments, rights
-from guard_defaults.cli.rollout.deployments import Setting
+from guard_defaults.cli.rollout import rights
 from guard_defaults.cli.rollout.plan import UNPROVEN, Planner, Step
+from guard_defaults.cli.rollout.proof import Setting, proven_by, settings_among
 from guard_defaults.cli.scope import assessor_for, scope_of, warn_of_policies_not_in_force
 from guard_defaults.cluster import listers, resources
-from guard_defaults.cluster.informer import key_of
 from guard_defaults.cluster.listers import Scope
 from guard_defaults.cluster.workload_lister import WorkloadLister
 from guard_defaults.connection.client import Cluster
-from guard_defaults.connection.resource import Resource
 from guard_defaults.coverage.prerequisites import stored_condition
 from guard_defaults.policy.normalized import is_active, normalize
-from guard_defaults.policy.policies import PolicySet
 
 _WHOLE_CLUSTER = Scope(None)
 _SECONDS_FOR_POLICIES, _POLL_SECONDS = 60, 0.5
@@ -38,36 +35,10 @@ class Plan(NamedTuple):
     steps: list[Step]
     policies: list[Object]
     proven: set[Setting]
+    tokenless_accounts: Container[str]
     lacking_rights: list[str]
     operator_problem: str | None
     """A warning, if the operator is not running."""
-
-
-class _Lister(WorkloadLister):
-    """Also notes how each Revision is scaled, so that most plans need no list of Deployments."""
-
-    def __init__(self, cluster: Cluster, scope: Scope, policies: PolicySet) -> None:
-        super().__init__(cluster, scope, lambda _: None, [policies])
-        self.with_pods: set[str] = set()
-        self.scaled_to_zero: set[str] = set()
-        self.rolled_out: set[str] = set()
-        """The Revisions with a value that a rollout wrote. Each set holds namespace/name."""
-
-    async def list_objects(
-        self, resource: Resource, labels: str | None = None
-    ) -> AsyncIterator[Object]:
-        async for obj in super().list_objects(resource, labels):
-            if resource == resources.REVISIONS:
-                if get(obj, "status", "actualReplicas"):
-                    self.with_pods.add(key_of(obj))
-                elif get(obj, "status", "desiredReplicas") == 0:
-                    self.scaled_to_zero.add(key_of(obj))
-                managers = (
-                    get(each, "manager") for each in items(obj, "metadata", "managedFields")
-                )
-                if ROLLOUT_MANAGER in managers:
-                    self.rolled_out.add(key_of(obj))
-            yield obj
 
 
 async def make_plan(cluster: Cluster, arguments: argparse.Namespace) -> Plan:
@@ -79,7 +50,7 @@ async def make_plan(cluster: Cluster, arguments: argparse.Namespace) -> Plan:
     assessor = await assessor_for(cluster, scope, listers.validate_policies(policies))
     warn_of_policies_not_in_force(assessor)
 
-    lister = _Lister(cluster, scope, assessor.policies)
+    lister = WorkloadLister(cluster, scope, lambda _: None, [assessor.policies])
     await lister.read()
     assessor = replace(assessor, tokenless=lister.tokenless_accounts)
     planner = Planner(
@@ -94,18 +65,18 @@ async def make_plan(cluster: Cluster, arguments: argparse.Namespace) -> Plan:
             if step.changes or step.title not in by_title:
                 by_title[step.title] = step
     steps = _from_policy(list(by_title.values()), arguments.from_policy, policies)
-    await _find_unfinished(cluster, scope, steps, lister, arguments.include)
+    await _find_unfinished(cluster, scope, steps, lister)
     steps = [step for step in steps if step.result != "ready"]
-    proven = (
-        set() if "unproven" in arguments.include else await _skip_unproven(cluster, scope, steps)
-    )
+    proven, tokenless = set(), lister.tokenless_accounts
+    if "unproven" not in arguments.include:
+        proven = await _skip_unproven(cluster, scope, steps, tokenless)
 
     planned = [step for step in steps if step.result == "planned"]
     _warn_where_extensions_may_not_run(planned, policies, lister)
     if any(step.resolution.enforced for step in planned):
         lacking += await rights.lacking(cluster, rights.TO_RESTORE_UNDER_ENFORCE, _WHOLE_CLUSTER)
     problem = await find_operator_problem(cluster, policies)
-    return Plan(scope, steps, policies, proven, lacking, problem)
+    return Plan(scope, steps, policies, proven, tokenless, lacking, problem)
 
 
 async def _ready_policies(cluster: Cluster, seconds: float) -> list[Object]:
@@ -155,17 +126,16 @@ def _from_policy(steps: list[Step], name: str | None, policies: Sequence[Object]
 
 
 async def _find_unfinished(
-    cluster: Cluster, scope: Scope, steps: Sequence[Step], lister: _Lister, include: Sequence[str]
+    cluster: Cluster, scope: Scope, steps: Sequence[Step], lister: WorkloadLister
 ) -> None:
     """Mark as requested each Revision whose pods an earlier run has left unfinished."""
-    # A write that only takes annotations off leaves no field manager behind.
-    may_be_unmarked = "switch-off" in include or "exempt" in include
     suspects = [
         step
         for step in steps
         if not step.changes
         and step.title not in lister.scaled_to_zero
-        and (may_be_unmarked or step.title in lister.rolled_out)
+        # A write that takes all our annotations off leaves no field manager behind.
+        and (step.title in lister.rolled_out or not step.revision.template.ours)
     ]
     names = [step.revision.name for step in suspects]
     found = await deployments.read(cluster, scope, names) if names else {}
@@ -177,11 +147,13 @@ async def _find_unfinished(
                 step.result, step.reasons, step.message = "requested", [], ""
 
 
-async def _skip_unproven(cluster: Cluster, scope: Scope, steps: Sequence[Step]) -> set[Setting]:
+async def _skip_unproven(
+    cluster: Cluster, scope: Scope, steps: Sequence[Step], tokenless: Container[str]
+) -> set[Setting]:
     """Skip each step for which not even this rollout will bring proof. Returns what is proven."""
     going = [step for step in steps if step.result in ("planned", "requested")]
     idle = [step for step in going if not step.has_pods]
-    to_be_tried = deployments.settings_among(s.new_values for s in going if s.has_pods)
+    to_be_tried = settings_among(s.new_values for s in going if s.has_pods)
     if not (doubtful := [step for step in idle if not step.needs_proof_of <= to_be_tried]):
         return set()
     found = None
@@ -189,7 +161,7 @@ async def _skip_unproven(cluster: Cluster, scope: Scope, steps: Sequence[Step]) 
         found = await deployments.read(cluster, _WHOLE_CLUSTER)
     if found is None:
         found = await deployments.read(cluster, scope)
-    proven = deployments.proven_by(found.values())
+    proven = proven_by(found.values(), tokenless)
     for step in doubtful:
         if not step.needs_proof_of <= proven | to_be_tried:
             step.end("skipped", "unproven", UNPROVEN)

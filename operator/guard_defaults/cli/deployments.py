@@ -1,4 +1,4 @@
-"""What the Revisions' Deployments tell: whether their pods are replaced, and which values work.
+"""What the Revisions' Deployments tell: which values their pods have, and whether they run.
 
 A Revision stays Ready while its old pods serve, so only its Deployment shows that new ones fail.
 """
@@ -6,6 +6,7 @@ A Revision stays Ready while its old pods serve, so only its Deployment shows th
 from collections.abc import Iterable
 from typing import NamedTuple, Self
 
+from guard_defaults import knative
 from guard_defaults.api import qpoptions
 from guard_defaults.api.names import POD_INFO, SERVING, Object
 from guard_defaults.api.unstructured import get, items
@@ -13,21 +14,11 @@ from guard_defaults.cluster import listers, resources
 from guard_defaults.cluster.listers import Scope
 from guard_defaults.connection.client import Cluster
 from guard_defaults.knative import Annotations, labels_of, template_annotations
-from guard_defaults.policy.normalized import is_active, normalize
 
 _REVISION_LABEL = f"{SERVING}/revision"
 _LONGEST_LABEL_VALUE = 63
 _MOST_NAMES_IN_A_SELECTOR = 50
 _FAILURES = [("ReplicaFailure", "True"), ("Progressing", "False")]
-
-
-class Setting(NamedTuple):
-    """One value on a pod."""
-
-    key: str
-    value: str
-    is_read: bool
-    """False for an option of an extension that is off, which can crash nothing."""
 
 
 class Deployment(NamedTuple):
@@ -41,6 +32,11 @@ class Deployment(NamedTuple):
     is_replacing: bool
     """Whether pods of an earlier template are left, or the status is not about this one yet."""
     failure: str | None
+    has_old_pods: bool = False
+    """Whether pods of an earlier template are known to be left."""
+    token_setting: bool | None = None
+    service_account: str = ""
+    """As namespace/name."""
 
     @classmethod
     def of(cls, obj: Object) -> Self:
@@ -51,13 +47,18 @@ class Deployment(NamedTuple):
             for condition in items(status, "conditions")
             if is_observed and (condition["type"], condition["status"]) in _FAILURES
         )
+        has_old_pods = status.get("replicas", 0) > status.get("updatedReplicas", 0)
+        pod = knative.pod_spec_of(obj)
+        account = f"{obj['metadata'].get('namespace')}/{knative.service_account_of(pod)}"
         return cls(
             _extension_values(template_annotations(obj)),
             wants_pods=bool(get(obj, "spec", "replicas")),
             has_pods=bool(status.get("availableReplicas")),
-            is_replacing=not is_observed
-            or status.get("replicas", 0) > status.get("updatedReplicas", 0),
+            is_replacing=has_old_pods or not is_observed,
             failure=next(failures, None),
+            has_old_pods=has_old_pods,
+            token_setting=knative.token_setting(pod),
+            service_account=account,
         )
 
     def has(self, values: Annotations) -> bool:
@@ -75,28 +76,6 @@ class Deployment(NamedTuple):
 def _extension_values(annotations: Annotations) -> dict[str, str]:
     prefixes = qpoptions.PREFIX, POD_INFO
     return {key: value for key, value in annotations.items() if key.startswith(prefixes)}
-
-
-def settings_in(values: Annotations) -> set[Setting]:
-    """What a pod that runs with these values proves. What is safe when read is safe unread too."""
-    normalized, settings = normalize(values), set()
-    for key, value in values.items():
-        settings.add(Setting(key, value, is_read=False))
-        extension = qpoptions.extension_configured_by(key)
-        if extension and is_active(normalized, f"{qpoptions.PREFIX}{extension}-activate"):
-            settings.add(Setting(key, value, is_read=True))
-    return settings
-
-
-def settings_among(pods: Iterable[Annotations]) -> set[Setting]:
-    # Most pods have one of a few sets of values.
-    distinct = {frozenset(values.items()) for values in pods}
-    return {setting for pairs in distinct for setting in settings_in(dict(pairs))}
-
-
-def proven_by(deployments: Iterable[Deployment]) -> set[Setting]:
-    """The settings with which some pod is known to run."""
-    return settings_among(d.values for d in deployments if d.has_pods and not d.is_replacing)
 
 
 async def read(cluster: Cluster, scope: Scope, names: Iterable[str] = ()) -> dict[str, Deployment]:
