@@ -83,6 +83,8 @@ def test_an_inactive_policy_keeps_what_it_gave_and_a_deleted_one_is_warned_of(te
     cluster.delete_policies()
     assert values(cluster.api.apply(service("plain", namespace, image="app:3"))) == {}
     assert 'switches Guard off: GuardDefaults "cluster" was deleted' in cluster.api.warnings
+    cluster.api.apply(parents(namespace, image="app:3"))
+    assert 'switches Guard off: GuardDefaults "cluster" was deleted' in cluster.api.warnings
 
 
 def test_a_revision_that_knative_makes_again_from_an_older_template_gets_its_values(team):
@@ -94,6 +96,18 @@ def test_a_revision_that_knative_makes_again_from_an_older_template_gets_its_val
         cluster.api.delete(serving.revision(f"{name}-00001"))
         assert annotations(serving.settled(name)).keys() <= {ACTIVATE}
         assert values_on(serving.revision(f"{name}-00001")) == expected
+
+
+def test_a_revision_that_knative_makes_again_keeps_a_value_that_the_team_has_pinned(team):
+    cluster, serving = team.cluster, team.serving
+    cluster.set_policy(guard={"podMonitorInterval": "5s"})
+    team.deploy("follows", "pins")
+    team.deploy("pins", annotations={INTERVAL: "5s"})
+    cluster.set_policy(guard={"podMonitorInterval": "9s"})
+    for name, expected in (("follows", "9s"), ("pins", "5s")):
+        cluster.api.delete(serving.revision(f"{name}-00001"))
+        serving.settled(name)
+        assert values_on(serving.revision(f"{name}-00001")) == {INTERVAL: expected}
 
 
 def test_knatives_controller_is_reviewed_once_a_revision_and_changes_none_that_is_current(

@@ -4,7 +4,7 @@ For a Knative object it adds the policies' annotations and checks the enforced o
 GuardDefaults it validates the spec.
 """
 
-from guard_defaults.admission.facts import Facts, resolve, running_values
+from guard_defaults.admission.facts import Facts, pinned_keys, resolve, running_values
 from guard_defaults.admission.review import Phase, RefusedError, Review
 from guard_defaults.api.text import at_most
 from guard_defaults.api.unstructured import get
@@ -54,11 +54,14 @@ class BuiltIn:
             facts.defaults_revisions,
             facts.explains_deploys,
         )
-        if phase == "mutate":
+        if phase == "validate":
+            outcome = writes.check(write)
+        elif review.is_revision:
+            pinned = await pinned_keys(facts, review.namespace, resolution, obj)
+            outcome = writes.default(write._replace(pinned=pinned))
+        else:
             running = await running_values(facts, review.namespace, resolution, stored)
             outcome = writes.default(write._replace(running=running))
-        else:
-            outcome = writes.check(write)
         review.object = outcome.object
         review.warnings += outcome.warnings
         # Knative's controller cannot mend a Revision, and would only try it again and again.

@@ -12,7 +12,7 @@ from guard_defaults.cluster.resources import CONFIGURATIONS, REVISIONS, SERVICES
 from guard_defaults.connection.errors import ApiError
 from guard_defaults.connection.resource import Resource
 from guard_defaults.policy import record
-from guard_defaults.policy.ownership import StoredTemplate
+from guard_defaults.policy.ownership import StoredTemplate, users_annotations
 from guard_defaults.policy.policies import NO_POLICIES, Policy, PolicySet, Resolution
 from guard_defaults.policy.selectors import Labels
 
@@ -100,6 +100,24 @@ async def running_values(
             async with asyncio.timeout(_SECONDS_FOR_A_WARNING):
                 return await _ours_on_latest_revision(facts, namespace, stored, stored)
     return {}
+
+
+async def pinned_keys(
+    facts: Facts, namespace: str, resolution: Resolution, revision: Object
+) -> set[str]:
+    """The keys of a new Revision's outdated values that its team has since made its own.
+
+    A team does that on the workload, which is read only in the rare case that a value is outdated.
+    """
+    outdated = {
+        key: entry.value
+        for key, entry in StoredTemplate.of(revision).ours.items()
+        if resolution.wanted.get(key, entry.value) != entry.value and key not in resolution.enforced
+    }
+    for resource in (SERVICES, CONFIGURATIONS) if outdated else ():
+        if workload := await facts.find(resource, namespace, knative.workload_name(revision)):
+            return {key for key, _ in outdated.items() & users_annotations(workload).items()}
+    return set()
 
 
 async def _ours_on_latest_revision(

@@ -5,7 +5,7 @@ annotation that lists which of those we added. An *extension* is a plug-in of Kn
 the *qpoptions* are its annotations, and *pod info* is the one without which it cannot read them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from guard_defaults.api.names import RECORD, Object
@@ -56,16 +56,18 @@ def after_changes(changes: Iterable[Change], revision: StoredTemplate) -> Stored
     return revision._replace(ours={key: entry for key, entry in entries.items() if entry})
 
 
-def at_creation(resolution: Resolution, pod: PodTemplate) -> Created:
+def at_creation(resolution: Resolution, pod: PodTemplate, pinned: Container[str] = ()) -> Created:
     """What becomes of a new Revision: it gains what it lacks, and our values are updated.
 
     Nothing is withdrawn, since no user is there to be warned of that. A Revision whose template
     was just defaulted is left exactly as it is. One with no room for the values gets them all the
-    same, so that the API server refuses it and it never runs without them.
+    same, so that the API server refuses it and it never runs without them. The `pinned` keys are
+    the team's, whatever the record says.
     """
     revision = StoredTemplate.of_pod(pod)
     decision = decide(resolution, revision.users)
-    changes = [change for change in changes_between(revision.ours, decision.added) if change.after]
+    changes = changes_between(revision.ours, decision.added)
+    changes = [change for change in changes if change.after and change.key not in pinned]
     annotations = _patched(pod.annotations, _patch(revision, changes))
     broken = violations(resolution, pod._replace(annotations=annotations))
     # If a user's value switches an extension off, its pod info is missing too. Say only the cause.

@@ -10,7 +10,7 @@ Revisions get the values as they are created.
 Throughout, `obj` is the object in the request, and `stored` the one in etcd, or None on a create.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from itertools import chain
 from types import MappingProxyType
 from typing import NamedTuple
@@ -58,6 +58,8 @@ class Write(NamedTuple):
     running: Record = MappingProxyType({})
     """Our values on the latest Revision. The template lacks those that `rollout` gave, and all of
     them if it is bare."""
+    pinned: Container[str] = ()
+    """For a new Revision, the keys in its record that the team has made its own on the workload."""
 
     @property
     def pod(self) -> PodTemplate:
@@ -199,7 +201,7 @@ def _roll_out(write: Write, stored: Object) -> Outcome:
 
 def _create_revision(write: Write) -> Outcome:
     obj, pod = write.obj, write.pod
-    annotations, broken = revisions.at_creation(write.resolution, pod)
+    annotations, broken = revisions.at_creation(write.resolution, pod, write.pinned)
     if annotations != pod.annotations:
         obj = put(obj, ("metadata", "annotations"), annotations)
     return Outcome(obj, at_most(broken), violations=broken)
