@@ -55,10 +55,7 @@ rules:
     resources: [namespaces]
     verbs: [get, list, watch]
   - apiGroups: [serving.knative.dev]
-    resources: [services]
-    verbs: [list, watch]
-  - apiGroups: [serving.knative.dev]
-    resources: [configurations, revisions]
+    resources: [services, configurations, revisions]
     verbs: [get, list, watch]
   # These tell which Revisions get requests, and whether their pods get the token that Guard needs.
   - apiGroups: [serving.knative.dev]

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from hack.chart import NAME, render
 from tests.support.proxy import FaultyProxy
 from tests.support.sandbox import Sandbox
 from tests.support.serving import Serving
@@ -26,7 +27,14 @@ def sandbox(empty):
 
 @pytest.fixture(scope="module")
 def operator(sandbox):
-    return sandbox.operator()
+    """It has only the rights that the chart gives it, so that a missing one shows."""
+    for obj in render().values():
+        if obj["kind"] == "ServiceAccount" or obj["apiVersion"].startswith("rbac."):
+            sandbox.api.apply(obj)
+    token = sandbox.kubectl("create", "token", NAME, "-n", NAME).strip()
+    return sandbox.operator(
+        f"--kubeconfig={sandbox.write_kubeconfig('operator', {'token': token})}"
+    )
 
 
 @pytest.fixture

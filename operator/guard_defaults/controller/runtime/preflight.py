@@ -38,7 +38,7 @@ def rights(options: Options) -> Iterator[Right]:
     yield Right("update", resources.POLICIES, subresource="status")
     yield Right("get list watch", resources.NAMESPACES)
     yield Right("list watch", resources.SERVICE_ACCOUNTS)
-    yield Right("list watch", resources.SERVICES)
+    yield Right("get list watch", resources.SERVICES)
     yield Right("get list watch", resources.CONFIGURATIONS)
     yield Right(writes, resources.MUTATING, names.WEBHOOK_CONFIGURATION)
     yield Right(writes, resources.VALIDATING, names.WEBHOOK_CONFIGURATION)
