@@ -152,9 +152,17 @@ async def test_a_deploy_is_warned_of_losing_what_only_its_revision_had(specs, co
     assert ["switches Guard off" in warning for warning in warnings] == [True] * count
 
 
-async def test_a_deploy_goes_on_if_its_revision_cannot_be_read_for_that():
-    class Throttled(KnownFacts):
-        async def find(self, *_):
-            raise ApiError(429, "too many requests")
+class Throttled(KnownFacts):
+    async def find(self, *_):
+        raise ApiError(429, "too many requests")
 
+
+async def test_an_outdated_value_stays_on_a_new_revision_if_it_may_be_pinned():
+    new = revision(annotations=annotations(STORED))
+    changed = resolution({"a": {"guard": {"enabled": True, "url": "https://new"}}})
+    assert await facts.pinned_keys(KnownFacts({}), "default", changed, new) == set()
+    assert await facts.pinned_keys(Throttled({}), "default", changed, new) == {URL}
+
+
+async def test_a_deploy_goes_on_if_its_revision_cannot_be_read_for_a_warning():
     assert await warnings_of_a_deploy(Throttled({}), service() | LATEST) == []

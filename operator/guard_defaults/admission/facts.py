@@ -16,7 +16,8 @@ from guard_defaults.policy.ownership import StoredTemplate, users_annotations
 from guard_defaults.policy.policies import NO_POLICIES, Policy, PolicySet, Resolution
 from guard_defaults.policy.selectors import Labels
 
-_SECONDS_FOR_A_WARNING = 0.5
+# How long a review waits for a look-up that it can do without.
+_OPTIONAL_SECONDS = 0.5
 
 
 class Facts:
@@ -97,7 +98,7 @@ async def running_values(
     is_running = get(stored, "status", "latestCreatedRevisionName")
     if stored and is_running and resolution.wanted.get(GUARD_ACTIVATE) != ENABLE:
         with contextlib.suppress(ApiError, TimeoutError):
-            async with asyncio.timeout(_SECONDS_FOR_A_WARNING):
+            async with asyncio.timeout(_OPTIONAL_SECONDS):
                 return await _ours_on_latest_revision(facts, namespace, stored, stored)
     return {}
 
@@ -108,16 +109,23 @@ async def pinned_keys(
     """The keys of a new Revision's outdated values that its team has since made its own.
 
     A team does that on the workload, which is read only in the rare case that a value is outdated.
+    If it cannot be read, all those values stay: `rollout` can mend one, but not bring one back.
     """
     outdated = {
         key: entry.value
         for key, entry in StoredTemplate.of(revision).ours.items()
         if resolution.wanted.get(key, entry.value) != entry.value and key not in resolution.enforced
     }
-    for resource in (SERVICES, CONFIGURATIONS) if outdated else ():
-        if workload := await facts.find(resource, namespace, knative.workload_name(revision)):
-            return {key for key, _ in outdated.items() & users_annotations(workload).items()}
-    return set()
+    if not outdated:
+        return set()
+    name = knative.workload_name(revision)
+    try:
+        async with asyncio.timeout(_OPTIONAL_SECONDS):
+            workload = await facts.find(SERVICES, namespace, name)
+            workload = workload or await facts.find(CONFIGURATIONS, namespace, name)
+    except (ApiError, TimeoutError):
+        return set(outdated)
+    return {key for key, _ in outdated.items() & users_annotations(workload or {}).items()}
 
 
 async def _ours_on_latest_revision(

@@ -14,6 +14,7 @@ from guard_defaults.admission.review import RefusedError, Review
 from guard_defaults.api.names import APP
 from guard_defaults.api.text import MAX_MESSAGES
 from guard_defaults.api.unstructured import get
+from guard_defaults.connection.errors import ApiError
 
 NO_DECISION = int(HTTPStatus.INTERNAL_SERVER_ERROR)
 """The code of an AdmissionError that is our failure and no refusal. The server makes it a 500."""
@@ -64,6 +65,10 @@ def review_of(
     except HookError as error:
         error.report(review)
         raise kopf.AdmissionError(str(error), code=NO_DECISION) from error
+    except ApiError as error:
+        log.warning("a review failed for lack of a look-up", extra=review.log_fields)
+        message = f"{APP} cannot read from the API server: {error}"
+        raise kopf.AdmissionError(message, code=NO_DECISION) from error
     except Exception as error:
         log.exception("a review failed", extra=review.log_fields)
         message = f"{APP} failed: {type(error).__name__}: {error}"
