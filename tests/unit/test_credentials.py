@@ -12,7 +12,7 @@ import pytest
 from kubernetes.aio.config import incluster_config
 
 from guard_defaults.cluster.connecting import connect
-from guard_defaults.connection import addresses
+from guard_defaults.connection import addresses, exec_plugin
 from guard_defaults.connection.client import ApiError
 from guard_defaults.connection.credentials import CredentialLoader
 from tests.support import connecting
@@ -187,6 +187,22 @@ async def test_requests_that_are_refused_together_run_the_plugin_once(loader, ap
         plugin(tmp_path, count, {"token": "new"})
         await asyncio.gather(*(cluster.get("/") for _ in range(3)))
     assert (tmp_path / "runs").read_text() == "run\nrun\n"
+
+
+def test_a_plugin_that_is_interrupted_as_it_starts_ends_quietly(caplog):
+    entry = {"apiVersion": connecting.EXEC_VERSION, "command": "true"}
+
+    async def interrupt():
+        running = asyncio.create_task(exec_plugin.run(entry, SERVER))
+        await asyncio.sleep(0)
+        running.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await running
+
+    # The plugin's own end races with the interrupt, so one round shows little.
+    for _ in range(200):
+        asyncio.run(interrupt())
+    assert caplog.messages == []
 
 
 async def test_a_plugin_runs_again_when_its_token_expires(loader, api, tmp_path):

@@ -7,21 +7,18 @@ since any of them may hold a credential.
 
 import asyncio
 import base64
-import contextlib
 import json
 import os
 import shutil
 from dataclasses import dataclass, field
 from datetime import datetime
-from subprocess import DEVNULL, PIPE
+from subprocess import DEVNULL, PIPE, Popen
 
 from guard_defaults.connection.errors import KubeconfigError
 from guard_defaults.connection.kubeconfig import read_pem
 from guard_defaults.connection.resource import Object
 
 _EXTENSION = "client.authentication.k8s.io/exec"
-# On Windows, the `signal` module has no name for it.
-_SIGKILL = 9
 
 
 @dataclass(frozen=True)
@@ -43,10 +40,10 @@ async def run(plugin: Object, cluster: Object) -> ExecCredential:
         raise KubeconfigError(message)
     try:
         # The plugin shares our standard error, and our terminal if it may, so that it can prompt.
-        process = await asyncio.create_subprocess_exec(
+        # asyncio's own subprocesses print a warning if Ctrl-C ends them just as they are cancelled.
+        process = Popen(
             # kubectl finds the command by its own PATH, even if the plugin's `env` sets another.
-            shutil.which(command) or command,
-            *plugin.get("args") or (),
+            [shutil.which(command) or command, *(plugin.get("args") or ())],
             env=_environment(plugin, cluster, interactive),
             stdin=None if interactive else DEVNULL,
             stdout=PIPE,
@@ -55,15 +52,12 @@ async def run(plugin: Object, cluster: Object) -> ExecCredential:
         hint = plugin.get("installHint") or ""
         message = f"cannot run the exec plugin {command}: {error.strerror} {hint}"
         raise KubeconfigError(message) from None
+    finished = asyncio.get_running_loop().run_in_executor(None, process.communicate)
     try:
-        stdout, _ = await process.communicate()
+        # Even if we are cancelled, the thread must run: it collects the process that we kill.
+        stdout, _ = await asyncio.shield(finished)
     finally:
-        if process.returncode is None:
-            # Ctrl-C may have just ended the plugin. `process.kill` would then collect its exit code
-            # ahead of asyncio, which prints a warning about that.
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(process.pid, _SIGKILL)
-            await process.wait()
+        process.kill()
     if code := process.returncode:
         raise KubeconfigError(f"the exec plugin {command} failed with exit code {code}")
     try:
