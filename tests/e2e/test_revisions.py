@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.api import Refused, ref
+from tests.support.api import Refused, attempt, ref
 from tests.support.deciding import INACTIVE
 from tests.support.objects import (
     ACTIVATE,
@@ -150,7 +150,8 @@ def test_no_template_is_stored_bare_while_revisions_do_not_reach_us(cluster):
         MUTATING, {"metadata": {"annotations": {PAUSED: "true"}}, "webhooks": entries}
     )
     try:
-        eventually(lambda: stored_for_a_parent() == GUARDED)
+        # If the edit reaches us between a write's two reviews, Enforce refuses the bare template.
+        eventually(lambda: attempt(stored_for_a_parent) == GUARDED)
     finally:
         cluster.api.patch(MUTATING, {"metadata": {"annotations": {PAUSED: None}}})
     eventually(lambda: stored_for_a_parent() == {})
