@@ -34,7 +34,7 @@ def test_changes_that_a_restore_of_etcd_undid_stop_applying(cluster, namespace):
     snapshot = cluster.back_up_etcd()
     cluster.api.patch(ref("Namespace", namespace), {"metadata": {"labels": {"guarded": "yes"}}})
     cluster.set_policy("undone", templateAnnotations={"a": "b"})
-    assert cluster.defaults(namespace) == GUARDED | {"a": "b"}
+    eventually(lambda: cluster.defaults(namespace) == GUARDED | {"a": "b"})
 
     cluster.restore_etcd(snapshot)
 
