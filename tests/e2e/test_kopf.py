@@ -77,7 +77,9 @@ def test_kopf_run_defaults_a_service_and_leaves_no_mark_of_its_own(cluster, name
     created = cluster.api.create(service(namespace=namespace))
     assert values(created) == GUARDED
     eventually(lambda: "Ready is True" in cluster.kubectl("describe", "gd", "cluster"))
-    for event in cluster.api.list("Event", "default"):
+    # An API server that starts slowly writes an Event about its own Service.
+    others = "involvedObject.name!=kubernetes"
+    for event in cluster.api.list("Event", "default", fieldSelector=others):
         assert event["metadata"]["labels"] == {"app.kubernetes.io/name": "guard-defaults"}
     for obj in (stored, created):
         assert not cluster.api.get(obj)["metadata"].keys() & {"annotations", "finalizers"}
