@@ -348,7 +348,7 @@ def test_the_operator_rewrites_nothing_that_the_chart_renders(sandbox, release):
 def test_the_api_server_accepts_a_release_with_every_option_on(sandbox):
     monitor = json.dumps(stand_in("monitoring.coreos.com", "v1", "ServiceMonitor"))
     sandbox.kubectl("apply", "-f", "-", stdin=monitor)
-    sandbox.kubectl("wait", "--for=condition=Established", "-f", "-", stdin=monitor)
+    sandbox.wait_for_crds()
 
     apply = ("apply", "--server-side", "--field-manager=helm", "--dry-run=server")
     rendered = template(EVERY_OPTION).stdout

@@ -359,7 +359,7 @@ def at_the_prompt(sandbox, use, tmp_path):
 @pytest.fixture(scope="module")
 def installed(sandbox):
     sandbox.api.apply(crd.definition())
-    sandbox.kubectl("wait", "--for=condition=Established", "crd", "--all")
+    sandbox.wait_for_crds()
 
 
 def test_a_shell_can_give_the_kubeconfig_through_a_pipe(sandbox, installed):

@@ -91,7 +91,7 @@ def test_a_hook_works_on_every_version_of_a_kind_that_comes_later(cluster):
     (version,) = definition["spec"]["versions"]
     definition["spec"]["versions"].append(version | {"name": "v1beta1", "storage": False})
     cluster.api.create(definition)
-    cluster.kubectl("wait", "--for=condition=Established", "crd/widgets.example.com")
+    cluster.wait_for_crds()
     for name in ("v1", "v1beta1"):
         widget = cluster.api.create(
             ref("Widget", name, "default", f"example.com/{name}") | {"spec": {"size": 0}}

@@ -191,6 +191,6 @@ def test_a_deleted_crd_comes_back(cluster):
     eventually(
         lambda: (cluster.api.find(definition) or {}).get("metadata", {}).get("uid", uid) != uid
     )
-    cluster.kubectl("wait", "--for=condition=Established", f"crd/{definition['metadata']['name']}")
+    cluster.wait_for_crds()
     cluster.set_policy(**ON)
     assert cluster.defaults() == GUARDED

@@ -46,6 +46,6 @@ def test_the_policies_go_with_their_crd_and_new_ones_apply(cluster):
     cluster.set_policy(**ON)
     cluster.kubectl("delete", "crd", CRD)
     cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", ROOT / "crds")
-    cluster.kubectl("wait", "--for=condition=Established", f"crd/{CRD}")
+    cluster.wait_for_crds()
     cluster.set_policy("later", templateAnnotations={"a": "b"})
     assert cluster.defaults() == {"a": "b"}

@@ -92,7 +92,12 @@ class ControlPlane:
     def install_knative(self) -> None:
         """Install Knative's CRDs. None of its controllers or webhooks run here."""
         self.kubectl("apply", "--server-side", "-f", self._knative_crds)
-        self.kubectl("wait", "--for=condition=Established", "-f", self._knative_crds)
+        self.wait_for_crds()
+
+    def wait_for_crds(self) -> None:
+        """Wait until every CRD is served. `kubectl wait` fails on one that has no status yet."""
+        wait = "wait", "--for=condition=Established", "crd", "--all"
+        self.api_server.wait_until(lambda: self.run_kubectl(*wait).returncode == 0)
 
     def write_kubeconfig(self, name: str, user: dict[str, str], url: str | None = None) -> Path:
         cluster = {"server": url or self.url, "certificate-authority": str(self.ca_file)}
