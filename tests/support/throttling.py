@@ -49,14 +49,16 @@ def throttled(sandbox, group, token):
 
 
 def _upload_slowly(sandbox, token, stop):
-    """Begin a create and hold its body back. Begin again whenever the API server gives up."""
+    """Begin a create and hold its body back. Begin again if the API server refuses or gives up."""
     tls = ssl.create_default_context(cafile=sandbox.ca_file)
     tls.maximum_version = ssl.TLSVersion.TLSv1_2  # So that only an answer makes it readable.
-    headers = {"Authorization": f"Bearer {token}", "Content-Length": "2"}
+    # Without Expect, the API server sends no refusal until it has the body.
+    headers = {"Authorization": f"Bearer {token}", "Content-Length": "2", "Expect": "100-continue"}
     for _ in range(_MOST_UPLOADS):
-        connection = http.client.HTTPSConnection("127.0.0.1", sandbox.port, context=tls)
+        connection = http.client.HTTPSConnection("127.0.0.1", sandbox.port, context=tls, timeout=60)
         with contextlib.closing(connection):
             connection.request("POST", "/api/v1/namespaces/default/configmaps", headers=headers)
-            while not select.select([connection.sock], [], [], 0.1)[0]:
+            has_seat = connection.sock.recv(1024).startswith(b"HTTP/1.1 100")
+            while has_seat and not select.select([connection.sock], [], [], 0.1)[0]:
                 if stop.is_set():
                     return
