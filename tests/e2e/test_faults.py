@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
+from guard_defaults.api.names import APP
 from tests.support.api import Refused, ref
 from tests.support.forwarder import Forwarder
 from tests.support.objects import GUARDED, ON, policy
@@ -55,6 +56,9 @@ def test_after_its_connections_are_cut_a_replica_lists_nothing(cluster, operator
     # The later policy sets the same key. For a new one, the leader would list the workloads again.
     cluster.set_policy(templateAnnotations={"a": "first"})
     cluster.wait_for("cluster", "Counted", "True")
+    # So would one that lost its Lease while it connected again. A renewal gives it the most time.
+    lease = cluster.api.get(ref("Lease", APP, APP))
+    eventually(lambda: cluster.api.get(lease) != lease)
     proxy.requests.clear()
     # The connections end one by one. A running replica could retry on one that ends next, and after
     # two breaks in a row it asks whether etcd was restored.
